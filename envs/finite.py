@@ -1,0 +1,104 @@
+"""Any finite MDP as a compiled Gymnasium environment."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from gq_agent import CompiledEnv, Dynamics, FiniteMDP, uniform
+from gq_envs.compiling import CACHE_KEY, compiled
+
+_OUTCOME = np.dtype([("below", "f8"), ("reward", "f8"), ("successor", "u4"), ("terminated", "?")], align=True)
+
+
+class _Table(NamedTuple):
+    """Row s·A + a lists the outcomes of (s, a); the last row lists the start states."""
+
+    outcomes: np.ndarray  # an outcome is drawn by the uniform numbers from the last one's `below` to its own
+    firsts: np.ndarray
+    n_actions: int
+    depth: int  # of the binary search in the longest row of (s, a)
+
+
+@compiled
+def _draw(table: _Table, row: int, depth: int, rng: np.ndarray) -> Any:
+    """A binary search of fixed depth, so that no branch depends on the draw."""
+    low, high, draw = table.firsts[row], np.uint32(table.firsts[row + 1] - 1), uniform(rng)
+    for _ in range(depth):
+        middle = np.uint32((low + high) >> 1)
+        beyond = np.uint32(draw >= table.outcomes[middle].below)
+        low, high = np.uint32(low + beyond * (middle + 1 - low)), np.uint32(middle + beyond * (high - middle))
+    return table.outcomes[low]
+
+
+@compiled
+def _reset(state: np.ndarray, table: _Table, rng: np.ndarray) -> None:
+    row = len(table.firsts) - 2
+    depth = 0
+    while 1 << depth < table.firsts[row + 1] - table.firsts[row]:
+        depth += 1
+    state[0] = _draw(table, row, depth, rng).successor
+
+
+@compiled
+def _step(state: np.ndarray, action: int, table: _Table, rng: np.ndarray) -> tuple[float, bool]:
+    outcome = _draw(table, np.int64(np.uint32(state[0] * table.n_actions + action)), table.depth, rng)
+    state[0] = outcome.successor
+    return outcome.reward, outcome.terminated
+
+
+@compiled
+def _observe(state: np.ndarray, table: _Table, out: np.ndarray) -> None:
+    out[0] = state[0]
+
+
+_DYNAMICS = Dynamics(_reset, _step, _observe, CACHE_KEY)
+
+
+def _tabulate(mdp: FiniteMDP) -> _Table:
+    starts, n_moves = np.flatnonzero(mdp.initial), len(mdp.pair)
+    rows = np.append(mdp.pair, np.full(len(starts), mdp.rewards.size))
+    firsts = np.searchsorted(rows, np.arange(mdp.rewards.size + 2))
+    probabilities = np.append(mdp.outcomes.probability, mdp.initial[starts])
+    probabilities[firsts[1:-1]] -= 1.0  # keeps the running sum near 1, where it has all its digits
+    outcomes = np.zeros(len(rows), _OUTCOME)
+    outcomes["below"] = np.cumsum(probabilities)
+    outcomes["below"][firsts[1:] - 1] = np.inf
+    outcomes["successor"] = np.append(mdp.outcomes.successor, starts)
+    outcomes["reward"][:n_moves], outcomes["terminated"][:n_moves] = mdp.outcomes.reward, mdp.outcomes.terminated
+    return _Table(outcomes, firsts.astype(np.uint32), mdp.n_actions, int(np.diff(firsts[:-1]).max() - 1).bit_length())
+
+
+class FiniteMDPEnv(CompiledEnv):
+    """The environment of a `FiniteMDP`, given as `mdp=` or in a TOML file as `path=`.
+
+    Observations and actions are the numbers of states and actions. `mdp` is the model, and
+    `agent_defaults` the settings that it brings.
+    """
+
+    metadata = {"render_modes": ["ansi", "human"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, mdp: FiniteMDP | None = None, path: str | os.PathLike[str] | None = None, render_mode: str | None = None) -> None:
+        if path is not None and mdp is None:
+            mdp = FiniteMDP.from_file(path)
+        elif path is not None or not isinstance(mdp, FiniteMDP):
+            raise ValueError("gq/FiniteMDP-v0 needs either mdp=, a FiniteMDP, or path=, a TOML file")
+        super().__init__(_DYNAMICS, spaces.Discrete(mdp.n_states), mdp.n_actions, np.zeros(1, np.int64), _tabulate(mdp))
+        self.mdp, self.agent_defaults, self.render_mode = mdp, mdp.defaults, render_mode
+
+    def render(self) -> Any:
+        """The states near the current one, which is in brackets."""
+        if self.render_mode is None:
+            return None
+        here, name = int(self.state[0]), self.mdp.state_name
+        first = max(min(here - 5, self.mdp.n_states - 11), 0)
+        near = range(first, min(first + 11, self.mdp.n_states))
+        cells = [f"[{name(state)}]" if state == here else f" {name(state)} " for state in near]
+        text = " ".join(["..."] * (first > 0) + cells + ["..."] * (near.stop < self.mdp.n_states))
+        if self.render_mode == "ansi":
+            return text + "\n"
+        print(text)
+        return None

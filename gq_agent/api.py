@@ -1,0 +1,21 @@
+"""The public names, all of which can be imported from `gq_agent`."""
+
+from gq_agent.agent import Agent, GreedyGQAgent, QLearningAgent
+from gq_agent.core.random import uniform
+from gq_agent.environments.compiled import CompiledEnv, Dynamics
+from gq_agent.environments.lookup import make_env
+from gq_agent.errors import DivergenceError
+from gq_agent.features.maps import Fourier, OneHot, Tiles
+from gq_agent.features.wrappers import FourierFeatures, OneHotFeatures, TileFeatures
+from gq_agent.finite.mdp import FiniteMDP
+from gq_agent.finite.objective import Objective
+from gq_agent.offline.transitions import Transitions
+from gq_agent.policies import EpsilonGreedy, Greedy, Mellowmax, Softmax
+from gq_agent.schedules import HorizonPower, LinearDecay, PowerDecay
+from gq_agent.training.callbacks import Periodic
+
+__all__ = [
+    "Agent", "CompiledEnv", "DivergenceError", "Dynamics", "EpsilonGreedy", "FiniteMDP", "Fourier", "FourierFeatures",
+    "Greedy", "GreedyGQAgent", "HorizonPower", "LinearDecay", "Mellowmax", "Objective", "OneHot", "OneHotFeatures",
+    "Periodic", "PowerDecay", "QLearningAgent", "Softmax", "TileFeatures", "Tiles", "Transitions", "make_env", "uniform",
+]  # fmt: skip

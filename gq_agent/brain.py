@@ -1,0 +1,86 @@
+"""All that an agent knows, apart from its environment and its logs. This is what a saved model holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gq_agent import checks
+from gq_agent.core.learner import as_masks
+from gq_agent.core.random import new_counter
+from gq_agent.core.readout import NO_MASKS, Readout
+from gq_agent.core.weights import Weights
+from gq_agent.environments.anatomy import raw_space
+from gq_agent.environments.vector import normalizes, spaces_of
+from gq_agent.features.choice import choose_features
+from gq_agent.offline.coverage import Coverage
+from gq_agent.settings import Settings, count_actions, initial_weights, resolve
+from gq_agent.storage.spaces import same_space, source_fingerprint
+
+
+@dataclass
+class Brain:
+    observation_space: spaces.Space
+    action_space: spaces.Discrete
+    readout: Readout
+    settings: Settings
+    weights: Weights
+    seed: int
+    predict_rng: np.ndarray
+    normalized: bool = False  # whether observations came through VecNormalize
+    wrapper: str | None = None  # the fingerprint of the feature wrapper that they came through
+    online: bool = False  # whether it has learnt from anything but logged data
+    coverage: Coverage | None = None
+    unfinished: dict[str, np.ndarray] = field(default_factory=dict)  # episodes that were under way when saved
+
+    @classmethod
+    def new(
+        cls, observation_space: spaces.Space, action_space: Any, chosen: dict[str, Any], brought: dict[str, Any],
+        sample: Callable[[], Any], seed: int, corrected: bool, normalized: bool = False,
+    ) -> Brain:  # fmt: skip
+        """`chosen` holds the user's arguments, and `brought` the environment's."""
+        n_actions, wrapper = count_actions(action_space), source_fingerprint(observation_space)
+        features = brought.get("features") if chosen["features"] is None and not wrapper else chosen["features"]
+        readout = choose_features(features, observation_space, n_actions, sample, normalized)
+        settings = resolve(chosen, brought, raw_space(observation_space), readout)
+        theta, omega = (
+            initial_weights(name, chosen[name], brought.get(name), readout.encoder.n_weights) for name in ("theta0", "omega0")
+        )
+        # Not `default_rng(seed)`, which is the environment's stream.
+        streams = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
+        weights = Weights(settings, theta, omega if corrected else None, new_counter(streams))
+        predict_rng = np.array([new_counter(streams)])
+        return cls(observation_space, action_space, readout, settings, weights, seed, predict_rng, normalized, wrapper)
+
+    def check_fits(self, env: Any) -> None:
+        observations, actions = spaces_of(env)
+        for what, ours, theirs in (("observation", self.observation_space, observations), ("action", self.action_space, actions)):
+            if not same_space(ours, theirs):
+                raise ValueError(
+                    f"The environment does not match the model: its {what} space is {checks.brief(theirs)}, "
+                    f"but the model's is {checks.brief(ours)}"
+                )
+        if source_fingerprint(observations) != self.wrapper:
+            raise ValueError("The environment does not match the model: its feature wrapper has other settings")
+        if normalizes(env) != self.normalized:
+            raise ValueError(f"The model was trained {'with' if self.normalized else 'without'} VecNormalize on observations; do the same here")
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """A stream that depends on the seed and on how much has been learnt, and disturbs no other."""
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(purpose, int(self.weights.status["draws"]))))
+
+    def decide(self, rows: np.ndarray, deterministic: bool, action_masks: Any) -> np.ndarray:
+        """Actions, counting from 0."""
+        masks = NO_MASKS
+        if action_masks is not None:
+            masks = as_masks(action_masks, (len(rows), self.readout.encoder.layout.n_actions))
+            if not masks.any(axis=1).all():
+                raise ValueError("action_masks allows no action")
+        if self.coverage:
+            masks = self.coverage.restrict(rows, masks)
+        sampled = None if deterministic else self.settings.target_policy
+        return self.readout.decide(rows, self.weights.theta, masks, sampled, self.predict_rng)

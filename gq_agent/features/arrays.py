@@ -1,0 +1,138 @@
+"""Features that the user computes: a vector for each observation, or an (S, A, N) array."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gq_agent import checks, limits
+from gq_agent.core.jit import Compiled, Record, inline
+from gq_agent.features.encoder import Encoder, EncoderCode, Layout
+
+_LARGEST = limits.MAGNITUDE
+
+
+@dataclass(frozen=True)
+class DenseLayout(Layout):
+    """A vector of state features, with one block of weights for each action."""
+
+    @property
+    def room(self) -> tuple[int, int]:
+        return 1, self.n_active
+
+    def entry_code(self) -> Compiled:
+        n_active = self.n_active
+
+        @inline
+        def entry(tables: Any, visit: Record, action: int, k: int) -> tuple[int, float]:
+            return np.int64(np.uint32(action)) * n_active + k, visit.value[k]  # type: ignore[return-value]
+
+        return entry
+
+    def compile(self) -> EncoderCode:
+        n_active = self.n_active
+
+        @inline
+        def encode(tables: Any, visit: Record) -> bool:
+            valid = True
+            for k in range(n_active):
+                visit.value[k] = visit.row[k]
+                valid &= abs(visit.row[k]) <= _LARGEST
+            return valid
+
+        return EncoderCode(encode, self.entry_code())
+
+
+class VectorEncoder(Encoder):
+    """The row is the feature vector."""
+
+    kind = "vector"
+
+    def __init__(self, n_actions: int, size: Any, scale: Any, largest_norm: Any) -> None:
+        size = checks.count("The number of features", int(size), high=limits.DENSE_FEATURES)
+        scale = checks.number("scale", float(scale))
+        self.largest_norm = checks.number("The norm of the features", float(largest_norm))
+        super().__init__(
+            DenseLayout(n_actions, size, size, scale), size * n_actions, (),
+            size=np.asarray(size), scale=np.asarray(scale), largest_norm=np.asarray(self.largest_norm),
+        )  # fmt: skip
+
+    def describe(self) -> str:
+        return f"a vector of {self.layout.n_active:,} for each action, {self.n_weights:,} weights"
+
+
+@dataclass(frozen=True)
+class _TableLayout(Layout):
+    dense: bool  # entry k is weight k, which lets the compiler keep a few weights in registers
+
+    def compile(self) -> EncoderCode:
+        n_actions, n_active, dense = self.n_actions, self.n_active, self.dense
+        per_state = n_actions * n_active
+
+        @inline
+        def encode(tables: Any, visit: Record) -> bool:
+            value = visit.row[0]
+            state = np.uint32(value if 0.0 <= value * per_state < len(tables[0]) else 0.0)
+            visit.index[0] = state * per_state
+            return state == value
+
+        @inline
+        def entry(tables: Any, visit: Record, action: int, k: int) -> tuple[int, float]:
+            position = np.int64(visit.index[0]) + np.int64(np.uint32(action)) * n_active + k
+            return k if dense else np.int64(tables[1][position]), tables[0][position]  # type: ignore[return-value]
+
+        return EncoderCode(encode, entry)
+
+
+class TableEncoder(Encoder):
+    """φ(s,a) has `values[s, a]` at `indices[s, a]`. Empty `indices` mean every weight, in order."""
+
+    kind = "table"
+
+    def __init__(self, n_actions: int, values: Any, indices: Any, size: Any) -> None:
+        values, size = checks.finite_array("features", values), int(size)
+        indices = np.asarray(indices, np.int64)
+        dense = not indices.size
+        if values.ndim != 3 or values.shape[1] != n_actions or not values.size:
+            raise ValueError(f"features must have shape (states, {n_actions}, N), not {values.shape}")
+        fits = values.shape[2] == size if dense else indices.shape == values.shape and 0 <= indices.min() <= indices.max() < size
+        if not fits:
+            raise ValueError("The features' indices do not fit their values")
+        checks.within_limit("active features", values.shape[2], limits.DENSE_FEATURES)
+        self.n_states = len(values)
+        self.largest_norm = float(np.sqrt(np.einsum("sak,sak->sa", values, values).max()))
+        super().__init__(
+            _TableLayout(n_actions, 1, values.shape[2], 1.0, dense), size,
+            (values.ravel(), indices.astype(np.uint32).ravel()),
+            values=values, indices=indices, size=np.asarray(size),
+        )  # fmt: skip
+
+    @classmethod
+    def from_array(cls, features: Any, n_states: int, n_actions: int) -> Self:
+        """From an (S, A, N) array, or a SciPy sparse matrix with row s·A + a. Zeros cost no time."""
+        if hasattr(features, "tocsr"):
+            if features.shape[0] != n_states * n_actions:
+                raise ValueError(f"Sparse features must have {n_states * n_actions} rows, not {features.shape[0]}")
+            matrix = features.tocsr().tocoo()
+            pairs, columns, entries, size = matrix.row, matrix.col, matrix.data, matrix.shape[1]
+        else:
+            array = checks.finite_array("features", features)
+            if array.ndim != 3 or array.shape[:2] != (n_states, n_actions) or not array.size:
+                raise ValueError(f"features must have shape ({n_states}, {n_actions}, N), not {array.shape}")
+            size = array.shape[2]
+            if 2 * np.count_nonzero(array, axis=2).max() > size:
+                return cls(n_actions, array.copy(), (), size)
+            pairs, columns = np.nonzero(array.reshape(-1, size))
+            entries = array.reshape(-1, size)[pairs, columns]
+        places = np.arange(len(pairs)) - np.searchsorted(pairs, pairs)
+        shape = n_states, n_actions, int(places.max(initial=0)) + 1
+        checks.within_limit("entries in features", n_states * n_actions * shape[2], limits.ARRAY_ENTRIES)
+        values, indices = np.zeros(shape), np.zeros(shape, np.int64)
+        values.reshape(-1, shape[2])[pairs, places] = entries
+        indices.reshape(-1, shape[2])[pairs, places] = columns
+        return cls(n_actions, values, indices, size)
+
+    def describe(self) -> str:
+        return f"an array, {self.n_weights:,} weights"

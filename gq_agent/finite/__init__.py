@@ -1,0 +1,1 @@
+"""Finite MDPs, and what can be computed exactly on them."""

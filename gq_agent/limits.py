@@ -1,0 +1,17 @@
+"""The largest inputs accepted. Each is checked before the memory for it is taken."""
+
+STATES = 10_000_000
+ACTIONS = 4_096
+TRANSITIONS = 100_000_000  # outcomes of a finite MDP, or rows of a dataset
+WEIGHTS = 50_000_000
+ARRAY_ENTRIES = 200_000_000  # a user's dense array
+DENSE_FEATURES = 65_536  # features active at once
+OBSERVATION_VALUES = 128
+TILINGS = 1_024
+TILES = 100_000  # along one dimension
+STEPS = 10**15
+MAGNITUDE = 1e30  # of a feature, a reward in a model, or a setting
+MDP_FILE_BYTES = 32 * 2**20
+MODEL_BYTES = 4 * 2**30  # unpacked
+MODEL_JSON_BYTES = 4 * 2**20
+SWEEP_RUNS = 1_000_000

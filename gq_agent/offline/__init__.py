@@ -1,0 +1,1 @@
+"""Learning from logged transitions, with no environment and no behaviour probabilities."""

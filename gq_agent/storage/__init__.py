@@ -1,0 +1,1 @@
+"""Saved models: a zip of JSON and arrays."""

@@ -1,0 +1,120 @@
+"""Format version 1: which entry of the archive holds what."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gq_agent import checks
+from gq_agent.brain import Brain
+from gq_agent.core.memory import EPISODE_WINDOW
+from gq_agent.core.readout import Readout
+from gq_agent.core.weights import Weights
+from gq_agent.features.encoder import Encoder
+from gq_agent.features.observations import FunctionReader, Reader
+from gq_agent.features.wrappers import OneHotReader, OneHotSpace
+from gq_agent.offline.coverage import Coverage
+from gq_agent.policies import Policy
+from gq_agent.schedules import Remaining
+from gq_agent.settings import Settings, count_actions, resolve
+from gq_agent.storage.archive import Arrays
+from gq_agent.storage.spaces import pack_space, unpack_space
+
+_COUNTS = ("steps", "draws", "episodes")
+_AMOUNTS = ("omega_scale", "largest_reward", "return_sum")
+_WINDOWS = ("returns", "lengths")
+_LARGEST = 1e300
+
+
+def _is_users_code(value: Any) -> bool:
+    if isinstance(value, Policy) and _is_users_code(value.schedule):
+        return True
+    foreign = dataclasses.is_dataclass(value) and not type(value).__module__.startswith("gq_agent.")
+    return callable(value) or isinstance(value, Remaining) or foreign
+
+
+def users_code(brain: Brain) -> dict[str, Any]:
+    """The settings that are code, which a file never holds."""
+    found = {name: value for name, value in vars(brain.settings).items() if _is_users_code(value)}
+    reader = brain.readout.reader
+    return found | ({"features": reader.function} if isinstance(reader, FunctionReader) else {})
+
+
+def pack(brain: Brain) -> tuple[dict[str, Any], Arrays]:
+    weights, encoder, status = brain.weights, brain.readout.encoder, brain.weights.status
+    arrays = {"theta": weights.theta, "omega": weights.stored_omega, **{name: status[name] for name in _WINDOWS}}
+    arrays |= {f"features.{name}": np.asarray(value) for name, value in encoder.arguments.items()}
+    arrays |= {f"unfinished.{name}": value for name, value in brain.unfinished.items()}
+    if isinstance(brain.settings.behavior_policy, np.ndarray):
+        arrays["behavior_policy"] = brain.settings.behavior_policy
+    if brain.coverage:
+        arrays["coverage"] = brain.coverage.seen
+    document = {
+        "settings": brain.settings.describe(),
+        "pass_again": sorted(users_code(brain)),
+        "features": encoder.kind,
+        "observation_space": pack_space(brain.observation_space, arrays, "observation_space"),
+        "action_space": pack_space(brain.action_space, arrays, "action_space"),
+        "counters": {name: status[name].item() for name in _COUNTS + _AMOUNTS}
+        | {"horizon": weights.horizon, "first_norm": weights.first_norm, "predict_draws": brain.predict_rng.item()},
+        **{name: getattr(brain, name) for name in ("seed", "normalized", "wrapper", "online")},
+    }
+    return document, arrays
+
+
+def _section(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
+def unpack_features(document: dict[str, Any], arrays: Arrays, function: Any) -> tuple[Readout, spaces.Discrete]:
+    space, action_space = (unpack_space(document[name], arrays, name) for name in ("observation_space", "action_space"))
+    encoder = Encoder.kinds[document["features"]].rebuild(count_actions(action_space), _section(arrays, "features."))
+    if function:
+        reader: Reader = FunctionReader(space, function, encoder.layout.width)
+    else:
+        reader = OneHotReader(space) if isinstance(space, OneHotSpace) else Reader(space)
+    assert isinstance(action_space, spaces.Discrete)
+    return Readout(reader, encoder), action_space
+
+
+def stored_settings(document: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """The settings that the file holds. Text is parsed here, so that a file cannot name another file."""
+    stored = {field.name: document["settings"][field.name] for field in dataclasses.fields(Settings)}
+    stored = {name: value for name, value in stored.items() if name not in document["pass_again"]}
+    if "behavior_policy" in stored:
+        stored["behavior_policy"] = arrays["behavior_policy"] if "behavior_policy" in arrays else Policy.parse(stored["behavior_policy"])
+    return stored
+
+
+def unpack_settings(stored: dict[str, Any], changes: dict[str, Any], readout: Readout) -> Settings:
+    return resolve(changes, stored, readout.reader.space, readout)
+
+
+def unpack(
+    document: dict[str, Any], arrays: Arrays, readout: Readout, action_space: spaces.Discrete, settings: Settings, corrected: bool
+) -> Brain:
+    counters, size = document["counters"], (readout.encoder.n_weights,)
+    theta = checks.finite_array("theta", arrays["theta"], size, _LARGEST)
+    omega = checks.finite_array("omega", arrays["omega"], size, _LARGEST) if corrected else None
+    weights = Weights(settings, theta, omega, 0)
+    for name in _COUNTS:
+        weights.status[name] = checks.count(name, counters[name], 0, 2**62 + 2**61)
+    for name in _AMOUNTS:
+        weights.status[name] = checks.number(name, counters[name], -_LARGEST, _LARGEST)
+    for name in _WINDOWS:
+        weights.status[name] = checks.finite_array(name, arrays[name], (EPISODE_WINDOW,), _LARGEST)
+    checks.number("|omega_scale|", abs(counters["omega_scale"]), 1e-150, 1)
+    if not settings.regularization:  # it may have been switched off at `load`
+        weights.stored_omega *= weights.status["omega_scale"]
+        weights.status["omega_scale"] = 1.0
+    weights.horizon = checks.count("horizon", counters["horizon"], 0, 2**62)
+    weights.first_norm = checks.number("first_norm", counters["first_norm"], high=_LARGEST)
+    return Brain(
+        readout.reader.space, action_space, readout, settings, weights, checks.count("seed", document["seed"], 0, 2**64),
+        np.array([checks.count("predict_draws", counters["predict_draws"], 0, 2**62 + 2**61)]),
+        bool(document["normalized"]), document["wrapper"], bool(document["online"]),
+        Coverage(readout, arrays["coverage"]) if "coverage" in arrays else None, _section(arrays, "unfinished."),
+    )  # fmt: skip
