@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import io
-import math
 import os
 import secrets
 import warnings
@@ -34,7 +33,6 @@ from gq_agent.training.own_loop import OwnLoop
 from gq_agent.training.session import Session
 from gq_agent.training.streams import SingleStream, Stream, VectorStream, open_stream
 
-_OFFLINE_STEPS, _MOST_EPOCHS = 2_000_000, 200
 _RESET_SEEDS, _STOPPING = 1, 2  # purposes of `Brain.rng`
 _OWN = "own_"  # marks the episode of the user's own loop among those saved
 
@@ -239,20 +237,24 @@ class Agent:
         if callbacks.per_step:
             raise ValueError("learn_offline has no environment steps to call back on. Use Periodic(function).")
         data = data if isinstance(data, Transitions) else Transitions.from_minari(data)
-        epochs = min(math.ceil(_OFFLINE_STEPS / len(data)), _MOST_EPOCHS) if epochs is None else checks.count("epochs", epochs)
+        epochs = data.default_epochs if epochs is None else checks.count("epochs", epochs)
         interval = None if log_interval is None else checks.count("log_interval", log_interval)
-        brain = self._brain or self._brain_for(data)
+        self.adopt_spaces(data)
+        brain = self.brain
         stream = DatasetStream(data, brain)
-        self._brain, self.coverage, brain.coverage = brain, stream.report, None if brain.online else stream.coverage
+        self.coverage, brain.coverage = stream.report, None if brain.online else stream.coverage
         brain.weights.plan(epochs * len(data), reset_num_timesteps)
         self._train(stream, brain.weights.horizon, callbacks, interval, tb_log_name, reset_num_timesteps, progress_bar)
         return self
 
-    def _brain_for(self, data: Transitions) -> Brain:
+    def adopt_spaces(self, data: Transitions) -> None:
+        """Give an agent that has no spaces yet those of `data`."""
+        if self._brain:
+            return
         observations, actions = data.spaces()
         if np.ndim(table := self._chosen["features"]) == 3:  # the array knows states that the data may lack
             observations, actions = data.observation_space or gym.spaces.Discrete(len(table)), data.action_space or gym.spaces.Discrete(len(table[0]))
-        return Brain.new(observations, actions, self._chosen, {}, lambda: data.some_observations(SAMPLE_STEPS), self.seed, self.corrected)
+        self._brain = Brain.new(observations, actions, self._chosen, {}, lambda: data.some_observations(SAMPLE_STEPS), self.seed, self.corrected)
 
     def _train(
         self, stream: Stream, stop: int, callbacks: Callbacks, interval: int | None, name: str | None, restart: bool, progress_bar: bool
@@ -342,7 +344,13 @@ class Agent:
         if self._session:
             self._session.log()
 
-    # Keeping it
+    # Keeping and copying it
+
+    def sibling(self, env: Any, seed: int) -> Self:
+        """An agent with these features, settings and weights, on a like environment with another seed."""
+        agent = type(self)(seed=seed)
+        agent._brain, agent.env = self.brain.reseeded(agent.seed), env
+        return agent
 
     def save(self, path: Location) -> None:
         """Write the model, atomically. A path with no suffix gets `.zip`."""

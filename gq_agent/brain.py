@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from gymnasium import spaces
 
 from gq_agent import checks
 from gq_agent.core.learner import as_masks
-from gq_agent.core.random import new_counter
 from gq_agent.core.readout import NO_MASKS, Readout
 from gq_agent.core.weights import Weights
 from gq_agent.environments.anatomy import raw_space
@@ -20,6 +19,12 @@ from gq_agent.features.choice import choose_features
 from gq_agent.offline.coverage import Coverage
 from gq_agent.settings import Settings, count_actions, initial_weights, resolve
 from gq_agent.storage.spaces import same_space, source_fingerprint
+
+
+def _seeded(settings: Settings, theta: np.ndarray, omega: np.ndarray | None, seed: int) -> tuple[Weights, np.ndarray]:
+    # Spawned, because the seed's own stream is the environment's.
+    acting, predicting = (np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(2, np.uint64) >> 2).tolist()
+    return Weights(settings, theta, omega, acting), np.array([predicting])
 
 
 @dataclass
@@ -50,11 +55,14 @@ class Brain:
         theta, omega = (
             initial_weights(name, chosen[name], brought.get(name), readout.encoder.n_weights) for name in ("theta0", "omega0")
         )
-        # Not `default_rng(seed)`, which is the environment's stream.
-        streams = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0,)))
-        weights = Weights(settings, theta, omega if corrected else None, new_counter(streams))
-        predict_rng = np.array([new_counter(streams)])
+        weights, predict_rng = _seeded(settings, theta, omega if corrected else None, seed)
         return cls(observation_space, action_space, readout, settings, weights, seed, predict_rng, normalized, wrapper)
+
+    def reseeded(self, seed: int) -> Brain:
+        """A new brain that starts from these weights, with the same features and settings."""
+        omega = self.weights.omega.copy() if self.weights.corrected else None
+        weights, predict_rng = _seeded(self.settings, self.weights.theta.copy(), omega, seed)
+        return replace(self, weights=weights, seed=seed, predict_rng=predict_rng, online=False, unfinished={})
 
     def check_fits(self, env: Any) -> None:
         observations, actions = spaces_of(env)

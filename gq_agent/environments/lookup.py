@@ -49,11 +49,11 @@ def make_env(source: Any, **options: Any) -> Any:
     if isinstance(source, FiniteMDP):
         limit = {} if source.time_limit is None else {"max_episode_steps": source.time_limit}
         return gym.make(find_id("FiniteMDP"), mdp=source, **limit | options)
-    if isinstance(source, str):
+    if isinstance(source, str | gym.envs.registration.EnvSpec):
         try:
-            return gym.make(find_id(source), **options)
+            return gym.make(find_id(source) if isinstance(source, str) else source, **options)
         except (gym.error.Error, ImportError) as error:
-            raise ValueError(f"Cannot make {source!r}: {error}") from error
+            raise ValueError(f"Cannot make {getattr(source, 'id', source)!r}: {error}") from error
     if callable(source):
         source = source(**options)
     if not (hasattr(source, "step") and hasattr(source, "observation_space")):

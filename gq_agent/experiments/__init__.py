@@ -1,0 +1,1 @@
+"""The functions behind the commands: train, evaluate, check, compare, sweep and reproduce."""

@@ -121,7 +121,7 @@ class Tiles(FeatureMap):
         n_columns, n_continuous = len(columns.low), int((~columns.discrete).sum())
         small = n_continuous <= _FULL_GRID_COLUMNS
         default_tilings = (16 if n_continuous <= 4 else 32) if small and n_continuous else 64
-        default_tiles = {1: 16, 2: 8, 3: 8, 4: 6}.get(n_continuous, 4)
+        default_tiles = {1: 16, 2: 10, 3: 8, 4: 6}.get(n_continuous, 4)
         n_tilings = default_tilings if self.n_tilings is None else self.n_tilings
         n_tilings = checks.count("n_tilings", n_tilings, high=limits.TILINGS)
         n_tiles = _per_column("n_tiles", default_tiles if self.n_tiles is None else self.n_tiles, n_columns)

@@ -66,9 +66,9 @@ class Reader:
         self._parts = list(_parts(space))
         if not self._parts or not all(len(part.low) for part in self._parts):
             raise ValueError(f"The observation space {space} is empty")
-        self._origin = np.concatenate([part.low if part.discrete else np.zeros_like(part.low) for part in self._parts])
-        self.width = len(self._origin)
-        self._shifted = bool(self._origin.any())
+        self.origin = np.concatenate([part.low if part.discrete else np.zeros_like(part.low) for part in self._parts])
+        self.width = len(self.origin)
+        self._shifted = bool(self.origin.any())
         # An observation of this shape is its own row, so a loop can copy it straight into an inbox.
         first = self._parts[0]
         self.is_own_row = not (first.path or self._shifted)
@@ -80,8 +80,8 @@ class Reader:
             "values in an observation", self.width, limits.OBSERVATION_VALUES,
             "Linear features do not suit images: pass features=, a function from observation to vector.",
         )  # fmt: skip
-        low = np.concatenate([part.low for part in self._parts]) - self._origin
-        high = np.concatenate([part.high for part in self._parts]) - self._origin
+        low = np.concatenate([part.low for part in self._parts]) - self.origin
+        high = np.concatenate([part.high for part in self._parts]) - self.origin
         discrete = np.concatenate([np.full(len(part.low), part.discrete) for part in self._parts])
         low[~discrete & (low < -_WIDEST_RANGE)] = -np.inf
         high[~discrete & (high > _WIDEST_RANGE)] = np.inf
@@ -105,7 +105,7 @@ class Reader:
             raise self.mismatch(observation)
         flat = [block.reshape(-1, len(part.low)) for block, part in zip(blocks, self._parts, strict=True)]
         rows = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
-        return np.ascontiguousarray(rows - self._origin if self._shifted else rows), batches != {()}
+        return np.ascontiguousarray(rows - self.origin if self._shifted else rows), batches != {()}
 
     def row(self, observation: Any) -> np.ndarray:
         rows, batched = self.rows(observation)
@@ -151,7 +151,7 @@ class Reader:
 
     def invalid(self, row: np.ndarray) -> ValueError:
         """The error for a row that compiled code refused."""
-        values = (row[: self.width] + self._origin).tolist()
+        values = (row[: self.width] + self.origin).tolist()
         shown = checks.brief(values[0] if self.width == 1 else values)
         bad = [value for value in values if not math.isfinite(value)]
         problem = f"holds {bad[0]}, which is not a finite number" if bad else f"is outside {checks.brief(self.space)}"
@@ -167,7 +167,7 @@ class FunctionReader(Reader):
 
     def __init__(self, space: spaces.Space, function: Any, width: int) -> None:
         self.space, self.function, self.width, self.plain_shape = space, function, width, None
-        self._origin = np.zeros(width)
+        self.origin = np.zeros(width)
 
     n_states = None
     is_own_row = False

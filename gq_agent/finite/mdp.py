@@ -162,6 +162,15 @@ class FiniteMDP:
             digest.update(column)
         return digest.hexdigest()[:16]
 
+    @functools.cached_property
+    def acted_in(self) -> np.ndarray:
+        """Which states an episode can be in: not terminal ones, nor those that no start leads to."""
+        from scipy.sparse import csgraph, csr_array
+
+        links = csr_array(self.chain(np.ones(self.rewards.shape)))
+        links.eliminate_zeros()
+        return np.isfinite(csgraph.dijkstra(links, indices=np.flatnonzero(self.initial), unweighted=True, min_only=True))
+
     @property
     def transitions(self) -> np.ndarray:
         """P(s′ | s, a) as a dense (S, A, S) array."""

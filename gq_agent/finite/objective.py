@@ -22,7 +22,7 @@ _LARGEST_WEIGHT = 1e150
 _REMEMBERED_ACTIONS = 1_000_000  # in the greedy policies whose regret is kept
 
 
-class _Terms(NamedTuple):
+class Terms(NamedTuple):
     """What J is made of, with a column for each θ."""
 
     q: np.ndarray  # (S·A, M)
@@ -97,13 +97,13 @@ class Objective:
         whole[self._used] = column[:, 0]
         return whole
 
-    def terms(self, thetas: Any, parameter: float | None = None, batch: tuple[int, ...] = ()) -> _Terms:
+    def terms(self, thetas: Any, parameter: float | None = None, batch: tuple[int, ...] = ()) -> Terms:
         q = self.phi @ self._columns("theta", thetas, batch)
         values, slopes = backup(self.target_policy, q.T.reshape(-1, *self.mdp.rewards.shape))
         errors = self.mdp.rewards.reshape(-1, 1) + self.gamma * (self.mdp.continuation @ values.T) - q
-        return _Terms(q, slopes, errors, self._project(q, parameter) if self.adaptive else self._fixed_projection)
+        return Terms(q, slopes, errors, self._project(q, parameter) if self.adaptive else self._fixed_projection)
 
-    def _gradient(self, terms: _Terms, omega_star: np.ndarray) -> np.ndarray:
+    def _gradient(self, terms: Terms, omega_star: np.ndarray) -> np.ndarray:
         """∇J = 2 (γ E[φ̂′ φᵀ] ω* − E[δφ])."""
         arriving = self.mdp.continuation.T @ (terms.projection.shares[:, None] * (self.phi @ omega_star))
         by_pair = (arriving.T[:, :, None] * terms.slopes).reshape(len(terms.slopes), -1).T
@@ -126,7 +126,7 @@ class Objective:
         terms = self.terms(theta)
         return float(terms.projection.tracking_error(terms.errors, self._columns("omega", omega))[0])
 
-    def q_learning_jacobian(self, terms: _Terms) -> np.ndarray:
+    def q_learning_jacobian(self, terms: Terms) -> np.ndarray:
         """The derivative of Q-learning's expected update E[δφ] with respect to the weights in use."""
         pairs = np.arange(self.mdp.rewards.size)
         mixing: Matrix = matrix(terms.slopes.ravel(), pairs // self.mdp.n_actions, pairs, (self.mdp.n_states, len(pairs)))

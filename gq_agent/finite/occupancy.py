@@ -78,3 +78,27 @@ def _stationary(mdp: FiniteMDP, policy: np.ndarray) -> np.ndarray:
     shares = np.zeros(hub + 1)
     shares[reached] = visits * (entered / np.maximum(np.bincount(label, visits), _TINY))[label]
     return shares[:hub]
+
+
+def mixing(mdp: FiniteMDP, policy: np.ndarray) -> float | None:
+    """The second largest modulus of an eigenvalue of the unbroken chain, restarted after termination.
+
+    The distance from μ shrinks by about this factor a step. None if it could not be found.
+    """
+    from scipy.sparse import csgraph, linalg
+
+    chain, hub = restart_chain(mdp, policy), mdp.n_states
+    states = np.sort(csgraph.breadth_first_order(chain, hub, return_predecessors=False))[:-1]
+    moves, ending, initial = chain[states][:, states], chain[states][:, [hub]].toarray().ravel(), mdp.initial[states]
+    if len(states) <= 2_000:
+        eigenvalues = np.linalg.eigvals(moves.toarray() + np.outer(ending, initial))
+    else:
+        operator = linalg.LinearOperator(moves.shape, lambda x: moves @ x + ending * (initial @ x), dtype=float)
+        start = np.random.default_rng(0).random(len(states))
+        try:
+            eigenvalues = linalg.eigs(operator, 3, v0=start, ncv=40, maxiter=100, tol=1e-2, return_eigenvectors=False)
+        except linalg.ArpackNoConvergence:
+            return None
+        if np.sort(np.abs(eigenvalues))[-2] > 0.98:  # too near 1 to tell from it at this tolerance
+            return None
+    return float(min(np.sort(np.abs(np.append(eigenvalues, 0.0)))[-2], 1.0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,6 +98,11 @@ class Transitions:
 
     def __repr__(self) -> str:
         return f"Transitions({len(self):,} steps)"
+
+    @property
+    def default_epochs(self) -> int:
+        """Enough for two million updates, within reason."""
+        return min(math.ceil(2_000_000 / len(self)), 200)
 
     def spaces(self) -> tuple[spaces.Space, spaces.Space]:
         observations = self.observation_space

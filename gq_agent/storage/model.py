@@ -29,8 +29,8 @@ _WINDOWS = ("returns", "lengths")
 _LARGEST = 1e300
 
 
-def _is_users_code(value: Any) -> bool:
-    if isinstance(value, Policy) and _is_users_code(value.schedule):
+def is_users_code(value: Any) -> bool:
+    if isinstance(value, Policy) and is_users_code(value.schedule):
         return True
     foreign = dataclasses.is_dataclass(value) and not type(value).__module__.startswith("gq_agent.")
     return callable(value) or isinstance(value, Remaining) or foreign
@@ -38,7 +38,7 @@ def _is_users_code(value: Any) -> bool:
 
 def users_code(brain: Brain) -> dict[str, Any]:
     """The settings that are code, which a file never holds."""
-    found = {name: value for name, value in vars(brain.settings).items() if _is_users_code(value)}
+    found = {name: value for name, value in vars(brain.settings).items() if is_users_code(value)}
     reader = brain.readout.reader
     return found | ({"features": reader.function} if isinstance(reader, FunctionReader) else {})
 

@@ -85,16 +85,16 @@ class Logger:
             mean = self.name_to_value[key]
             self.record(key, mean + (value - mean) / self._counts[key], exclude)
 
-    def _for(self, output: str) -> dict[str, float]:
+    def scalars(self, output: str) -> dict[str, float]:
         scalars = {key: value.item() if getattr(value, "shape", None) == () else value
                    for key, value in self.name_to_value.items() if output not in self._excluded.get(key, ())}  # fmt: skip
         return {key: float(value) for key, value in scalars.items() if isinstance(value, numbers.Real)}
 
     def dump(self, step: int = 0) -> None:
-        if self._events and (scalars := self._for("tensorboard")):
+        if self._events and (scalars := self.scalars("tensorboard")):
             self._events.write(step, scalars)
         if self._verbose and self.name_to_value:
-            self.info(f"step {step:,}:", *(f" {key} {value:.4g}" for key, value in self._for("stdout").items()))
+            self.info(f"step {step:,}:", *(f" {key} {value:.4g}" for key, value in self.scalars("stdout").items()))
         for pending in (self.name_to_value, self._counts, self._excluded):
             pending.clear()
 

@@ -1,0 +1,152 @@
+"""The commands. Each imports its function when it runs, which keeps `--help` quick."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+from gq_agent.cli import summaries
+from gq_agent.cli.options import ENV_HELP, AgentOptions, EnvOptions, Json, Logdir, Many, Workers, env_arguments
+from gq_agent.files import to_json
+
+app = App(
+    name="gq-agent", help="Greedy-GQ: off-policy control that stays stable with linear features.", help_format="plaintext",
+    default_parameter=Parameter(negative=()), suppress_keyboard_interrupt=False,
+)  # fmt: skip
+
+Env = Annotated[str, Parameter(help=ENV_HELP)]
+Steps = Annotated[float, Parameter(metavar="N", help="The length of each run.")]
+Seeds = Annotated[int, Parameter(help="How many seeds to run.")]
+FirstSeed = Annotated[int, Parameter(help="The first seed.")]
+Points = Annotated[int, Parameter(help="Points on each curve.")]
+Scheduler = Annotated[str | None, Parameter(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+_DEFAULTS = AgentOptions()
+
+
+def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    with contextlib.redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
+        return function(*arguments, **options)
+
+
+@app.command(sort_key=0)
+def train(
+    *, env: Annotated[str | None, Parameter(help=ENV_HELP)] = None, algo: str | None = None,
+    steps: Annotated[float | None, Parameter(metavar="N")] = None, seed: int | None = None, resume: str | None = None,
+    dataset: str | None = None, epochs: int | None = None, env_option: EnvOptions = None, log_interval: int | None = None,
+    checkpoint_seconds: float = 30.0, logdir: Logdir = "logs", json: Json = False, settings: AgentOptions = _DEFAULTS,
+) -> int:  # fmt: skip
+    """Train one agent, in a new folder with TensorBoard events, the model, the settings and a picture.
+
+    Args:
+        algo: greedy-gq (the default), q-learning or qrc.
+        steps: Steps to learn for; 100,000 by default. With --resume, how many more.
+        seed: By default a random one, which is printed.
+        resume: The folder of a run to go on with.
+        dataset: The id of a local Minari dataset, to learn from offline.
+        epochs: Passes over the dataset.
+        log_interval: Steps between logged points. By default a run has 200.
+        checkpoint_seconds: Time between saves of the model.
+    """
+    from gq_agent.experiments.train import train
+
+    summary = _call(
+        train, env, algo, steps, seed, logdir, resume, dataset, epochs, env_arguments(env_option), log_interval,
+        checkpoint_seconds, progress=True, **settings.single(),
+    )  # fmt: skip
+    print(to_json(summary) if json else summaries.of_training(summary))
+    return 128 + summary["signal"] if summary["signal"] else 0
+
+
+@app.command(sort_key=1)
+def evaluate(
+    run: str, /, *, env: str | None = None, episodes: int = 100, seed: int = 0, max_steps: int | None = None,
+    gif: Annotated[str | None, Parameter(metavar="PATH")] = None, env_option: EnvOptions = None, logdir: str | None = None, json: Json = False,
+) -> None:  # fmt: skip
+    """Print a saved policy's return, and draw it where the state is a grid or has two dimensions.
+
+    Args:
+        run: A run's folder, or a model file.
+        env: By default, the run's own.
+        episodes: How many to play.
+        seed: Seeds the environment.
+        max_steps: Cut episodes here. By default at the time limit, or at 2,000 steps if there is none.
+        gif: Record one episode in this file.
+        logdir: Put the picture in a new folder here, and not beside the model.
+    """
+    from gq_agent.experiments.evaluate import evaluate
+
+    summary = _call(evaluate, run, env, episodes, seed, max_steps, gif, logdir, env_arguments(env_option))
+    print(to_json(summary) if json else summaries.of_evaluation(summary))
+
+
+@app.command(sort_key=2)
+def compare(
+    *, env: Env, algo: Many = None, seeds: Seeds = 10, steps: Steps = 100_000, seed: FirstSeed = 0, points: Points = 50,
+    workers: Workers = None, scheduler: Scheduler = None, env_option: EnvOptions = None, logdir: Logdir = "logs",
+    json: Json = False, settings: AgentOptions = _DEFAULTS,
+) -> None:  # fmt: skip
+    """Run algorithms side by side. Given several values of --alpha, each algorithm is tuned first.
+
+    Args:
+        algo: Any of greedy-gq, q-learning, qrc and dqn. By default the first three.
+    """
+    from gq_agent.experiments.compare import compare
+
+    report = _call(
+        compare, env, **{"algorithms": algo} if algo else {}, seeds=seeds, steps=steps, logdir=logdir, first_seed=seed, points=points,
+        workers=workers, scheduler=scheduler, env_options=env_arguments(env_option), progress=True, **settings.single("alpha"),
+    )  # fmt: skip
+    print(to_json(report.summary) if json else f"{report}\n{summaries.tensorboard_hint(report.folder)}")
+
+
+@app.command(sort_key=3)
+def sweep(
+    *, env: Env, algo: Many = None, seeds: Seeds = 10, steps: Steps = 100_000, seed: FirstSeed = 0, points: Points = 50,
+    workers: Workers = None, scheduler: Scheduler = None, env_option: EnvOptions = None, logdir: Logdir = "logs",
+    json: Json = False, settings: AgentOptions = _DEFAULTS,
+) -> int:  # fmt: skip
+    """Run a grid: give any agent setting several values. Run it again to resume or extend it.
+
+    Args:
+        algo: Any of greedy-gq (the default), q-learning and qrc.
+    """
+    from gq_agent.experiments.sweep import sweep
+
+    grid = ({"algorithm": algo} if algo else {}) | settings.grid()
+    report = _call(sweep, env, grid, seeds, steps, logdir, seed, points, workers, scheduler, env_arguments(env_option), progress=True)
+    print(to_json(report.summary) if json else report)
+    return 1 if report.summary["failed"] else 0
+
+
+@app.command(sort_key=4)
+def reproduce(
+    result: Literal["figure1", "rate", "baird"], /, *, draws: int | None = None, seeds: int | None = None,
+    workers: Workers = None, logdir: Logdir = "logs", json: Json = False,
+) -> None:  # fmt: skip
+    """Reproduce a published result.
+
+    Args:
+        result: The paper's Figure 1, Theorem 1's rate, or Baird's counterexample.
+        draws: How many draws of the random features to average over.
+        seeds: Trajectories for each of them.
+    """
+    from gq_agent.experiments.reproduce import reproduce
+
+    report = _call(reproduce, result, logdir, draws, seeds, workers, progress=True)
+    print(to_json(report.summary) if json else report)
+
+
+@app.command(sort_key=5)
+def check(
+    *, env: Env, env_option: EnvOptions = None, logdir: Annotated[str, Parameter(show=False)] = "logs", json: Json = False,
+    settings: AgentOptions = _DEFAULTS,
+) -> None:  # fmt: skip
+    """Say which of Theorem 1's assumptions hold, and whether Q-learning is unstable."""
+    from gq_agent.experiments.check import check
+
+    report = _call(check, env, env_arguments(env_option), **settings.single())
+    verdicts = {"all_hold": report.all_hold, "q_learning_unstable": report.q_learning_unstable}
+    print(to_json(verdicts | asdict(report)) if json else f"{summaries.of_settings(report.settings)}\n\n{report}")

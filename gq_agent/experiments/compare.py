@@ -1,0 +1,152 @@
+"""Algorithms side by side, on the same seeds."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gq_agent.experiments.algorithms import DQN, LINEAR, TITLES, algorithm_name, env_label
+from gq_agent.experiments.intervals import interval
+from gq_agent.experiments.report import Report, Table
+from gq_agent.experiments.results import LOWER_IS_BETTER, JobResults, Results
+from gq_agent.experiments.runner import run_jobs, seed_list
+from gq_agent.experiments.train import DEFAULT_STEPS
+from gq_agent.experiments.trials import DIVERGED, FAILED, POINTS, Job, portable_env
+from gq_agent.schedules import as_schedule
+from gq_agent.training.logger import EventFile, new_folder
+
+_DQN_RATE = 1e-3
+_TAGS = {"return": "rollout/ep_rew_mean", "td_error": "train/td_error", "theta_norm": "train/theta_norm"}
+
+
+def compare(
+    env: Any, algorithms: Sequence[str] = tuple(LINEAR), seeds: int | Sequence[int] = 10, steps: int = DEFAULT_STEPS,
+    alpha: Any = None, logdir: str | os.PathLike[str] = "logs", first_seed: int = 0, points: int = POINTS,
+    workers: int | None = None, scheduler: str | None = None, env_options: dict[str, Any] | None = None,
+    progress: bool = False, **settings: Any,
+) -> Report:  # fmt: skip
+    """Run each algorithm on the same seeds, and report means, intervals and differences from the first.
+
+    `settings` are the agents'. Given a list as `alpha`, each algorithm tries every value on as many other
+    seeds, and is reported at the one with the best area under the curve.
+    """
+    names = list(dict.fromkeys(algorithm_name(name, allow_dqn=True) for name in ([algorithms] if isinstance(algorithms, str) else algorithms)))
+    if DQN in names and not importlib.util.find_spec("stable_baselines3"):
+        raise ImportError("Comparing with DQN needs the `sb3` extra")
+    alphas, seeds, source = list(alpha) if isinstance(alpha, list | tuple | np.ndarray) else [alpha], seed_list(seeds, first_seed), portable_env(env)
+    if not names or not alphas:
+        raise ValueError("Give at least one algorithm and one step size")
+    rates = [_DQN_RATE] if len(alphas) == 1 else _dqn_rates(alphas, steps)
+    candidates = {
+        name: [
+            Job(source, name, settings | {"alpha": value}, steps, points, env_options or {}, rate if name == DQN else None)
+            for value, rate in zip(alphas, rates, strict=True)
+        ]
+        for name in names
+    }
+    folder = new_folder(logdir, f"compare_{env_label(env)}")
+
+    def run(jobs: list[Job], chosen: Sequence[int]) -> Results:
+        results = run_jobs(jobs, chosen, folder / "results.sqlite", workers, scheduler, progress)
+        for job in results.jobs:
+            for trial in job.trials:
+                if trial.status == FAILED:
+                    raise ValueError(f"{job.settings['algorithm']} failed on seed {trial.seed}: {trial.error}. The other runs are in {folder}.")
+        return results
+
+    notes, best, tuning_seeds = [], dict.fromkeys(names, 0), range(0)
+    if len(alphas) > 1:
+        tuning_seeds = range(max(seeds) + 1, max(seeds) + 1 + len(seeds))
+        tuning = run([job for name in names for job in candidates[name]], tuning_seeds)
+        losses = np.reshape([job.loss(tuning.main_metric) for job in tuning.jobs], (len(names), -1))
+        best = dict(zip(names, losses.argmin(axis=1).tolist(), strict=True))
+        notes.append(
+            f"Each algorithm tried {len(alphas)} step sizes on seeds {tuning_seeds[0]} to {tuning_seeds[-1]}, by area under "
+            f"{tuning.main_metric}. The tables are from other seeds."
+        )
+    results = run([candidates[name][best[name]] for name in names], seeds)
+    results.export(folder)
+    jobs = dict(zip(names, results.jobs, strict=True))
+    for name, job in jobs.items():
+        _write_mean_curves(folder / name, job)
+    shown = [metric for metric in LOWER_IS_BETTER if metric == results.main_metric or _varies(results, metric)]
+    summary = {
+        "env": env_label(env), "steps": steps, "seeds": list(seeds), "tuning_seeds": list(tuning_seeds), "metric": results.main_metric,
+        "algorithms": {name: _summarise(job, results.jobs[0], shown) for name, job in jobs.items()},
+    }  # fmt: skip
+    if any(job.count(DIVERGED) for job in results.jobs):
+        notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
+    picture = _draw(folder / "curves.png", f"{env_label(env)}: mean of {len(seeds)} seeds, with 95% bands", jobs, shown)
+    return Report(folder, results, summary, _tables(summary["algorithms"], shown, len(seeds)), [picture], notes)
+
+
+def _dqn_rates(alphas: list[Any], steps: int) -> list[float]:
+    """A grid with the same ratios as the step sizes, centred on DQN's usual learning rate."""
+    first = np.maximum([as_schedule("alpha", value).at(0, steps) for value in alphas], 1e-12)
+    return (_DQN_RATE * first / np.exp(np.log(first).mean())).tolist()
+
+
+def _varies(results: Results, metric: str) -> bool:
+    values = np.concatenate([job.curves(metric).ravel() for job in results.jobs])
+    return metric in results.metrics and np.nanmax(values) > np.nanmin(values)
+
+
+def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> dict[str, Any]:
+    summary = {
+        "settings": job.settings, "step_size": job.settings["learning_rate"] or job.settings["alpha"],
+        "diverged": job.count(DIVERGED), "seconds": float(np.mean([trial.seconds for trial in job.trials])),
+    }  # fmt: skip
+    for metric in metrics:
+        for kind in ("final", "area"):
+            ours, theirs = getattr(job, kind)(metric), getattr(first, kind)(metric)
+            if not np.isnan(ours).any():
+                summary[f"{kind}_{metric}"] = interval(ours)
+                if job is not first and not np.isnan(theirs).any():
+                    summary[f"{kind}_{metric}_difference"] = interval(ours - theirs)
+    return summary
+
+
+def _tables(algorithms: dict[str, dict[str, Any]], metrics: list[str], n_seeds: int) -> list[Table]:
+    first = TITLES[next(iter(algorithms))]
+    runs = [[TITLES[name], each["step_size"], f"{each['diverged']} of {n_seeds}", each["seconds"]] for name, each in algorithms.items()]
+    tables = [Table("Runs", ["algorithm", "step size", "diverged", "CPU seconds a run"], runs)]
+    for metric in metrics:
+        rows = [
+            [f"{TITLES[name]} − {first}" if suffix else TITLES[name], *(each.get(f"{kind}_{metric}{suffix}", "") for kind in ("final", "area"))]
+            for suffix in ("", "_difference")
+            for name, each in algorithms.items()
+            if f"final_{metric}{suffix}" in each
+        ]
+        better = "lower" if LOWER_IS_BETTER[metric] else "higher"
+        header = ["", "final, greedy" if metric == "return" else "final", "area under the curve ÷ steps"]
+        tables.append(Table(f"{metric} ({better} is better): mean [95% bootstrap interval]; differences are paired by seed", header, rows))
+    return tables
+
+
+def _write_mean_curves(folder: Path, job: JobResults) -> None:
+    events = EventFile(folder)
+    means = {_TAGS.get(metric, f"exact/{metric}"): job.curves(metric).mean(axis=0) for metric in job.metrics}
+    for point, step in enumerate(job.steps.tolist()):
+        events.write(step, {tag: values[point] for tag, values in means.items()})
+
+
+def _draw(path: Path, title: str, jobs: dict[str, JobResults], metrics: list[str]) -> Path:
+    from gq_agent.experiments import plots
+
+    metrics = [metric for metric in [*metrics, "theta_norm"] if any(metric in job.metrics for job in jobs.values())] or ["return"]
+    figure, all_axes = plots.panels(len(metrics), title, legend=True)
+    for metric, axes in zip(metrics, all_axes, strict=True):
+        for number, (name, job) in enumerate(jobs.items()):
+            style, diverged = plots.line_style(number), job.count(DIVERGED)
+            mean, low, high = interval(job.curves(metric)) if metric in job.metrics else [job.steps * np.nan] * 3
+            axes.plot(job.steps, mean, label=TITLES[name] + f" ({diverged} of {len(job.trials)} diverged)" * bool(diverged), **style)
+            axes.fill_between(job.steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
+        plots.label_metric(axes, metric)
+        plots.label_steps(axes)
+    plots.add_legend(figure, all_axes[0])
+    return plots.save(figure, path)

@@ -1,0 +1,115 @@
+"""One look for every figure: Okabe and Ito's colours, with line styles that differ too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
+
+from gq_agent.files import replacing
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+_DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+LABELS = {
+    "td_error": "mean |TD error|",
+    "tracking_error": "tracking error ‖ω − ω*‖",
+    "J": "objective J(θ)",
+    "grad_J_norm_sq": "‖∇J(θ)‖²",
+    "theta_norm": "‖θ‖",
+    "regret": "regret of the greedy policy",
+    "return": "return while learning",
+    "greedy_return": "return of the greedy policy",
+}
+_LINEAR = ("regret", "return", "greedy_return")
+
+
+def line_style(number: int) -> dict[str, Any]:
+    return {"color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number % len(_DASHES)], "linewidth": 1.8}
+
+
+def panels(count: int, title: str, columns: int = 3, legend: bool = False) -> tuple[Figure, list[Any]]:
+    """Margins are set in inches: a layout engine would take longer than a short run does."""
+    columns = 2 if count == 4 and columns == 3 else min(count, columns)
+    rows, (wide, tall) = math.ceil(count / columns), (3.7, 2.9) if count > 2 else (4.6, 3.4) if count == 2 else (7.0, 4.0)
+    head = 0.8 if legend else 0.45
+    width, height = columns * wide + 0.1, rows * tall + head
+    figure = Figure((width, height), dpi=110)
+    figure.suptitle(title, y=1 - 0.12 / height, fontsize=12, parse_math=False)
+    all_axes = []
+    for number in range(count):
+        row, column = divmod(number, columns)
+        left, bottom = column * wide + 0.9, (rows - 1 - row) * tall + 0.55
+        axes = figure.add_axes((left / width, bottom / height, (wide - 1.05) / width, (tall - 0.75) / height))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.9", linewidth=0.6)
+        axes.set_axisbelow(True)
+        all_axes.append(axes)
+    return figure, all_axes
+
+
+def add_legend(figure: Figure, axes: Any) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    top = 1 - 0.36 / figure.get_figheight()
+    legend = figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, top), ncols=min(len(labels), 5), frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def _power_of_ten(value: float, _: Any) -> str:
+    return f"{value:g}" if 0.01 <= value <= 100 else "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
+
+
+def use_log(axes: Any, which: str) -> None:
+    getattr(axes, f"set_{which}scale")("log")
+    axis = getattr(axes, f"{which}axis")
+    axis.set_major_formatter(FuncFormatter(_power_of_ten))
+    axis.set_minor_locator(NullLocator())
+    low, high = axis.get_view_interval()
+    if high / low < 100:  # widen it to whole powers, so that it has labels
+        axis.set_view_interval(10 ** math.floor(math.log10(low)), 10 ** math.ceil(math.log10(high)), ignore=True)
+        getattr(axes, f"set_{which}lim")(axis.get_view_interval())
+
+
+def label_metric(axes: Any, metric: str, prefix: str = "") -> None:
+    """Name the y axis, and make it logarithmic where the lines span orders of magnitude."""
+    axes.set_ylabel(prefix + LABELS[metric])
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in axes.lines] or [np.empty(0)])
+    values = values[values > 0]
+    if metric not in _LINEAR and len(values) and values.max() > 30 * values.min():
+        use_log(axes, "y")
+    else:
+        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.ticklabel_format(axis="y", useOffset=False)
+
+
+def label_steps(axes: Any) -> None:
+    axes.set_xlabel("steps")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def save(figure: Figure, path: Path) -> Path:
+    with replacing(path) as file:
+        figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})
+    return path
+
+
+def draw_run(path: Path, title: str, curves: Mapping[str, Sequence[Sequence[float]]]) -> None:
+    """`curves` maps a TensorBoard tag to its (step, value) pairs."""
+    tags = {("return" if tag == "rollout/ep_rew_mean" else tag.partition("/")[2]): tag for tag in curves}
+    varying = [name for name in LABELS if name in tags and (name not in _LINEAR or np.ptp(np.array(curves[tags[name]])[:, 1]))]
+    if len(varying) > 6:
+        varying.remove("grad_J_norm_sq")
+    figure, all_axes = panels(len(varying), title)
+    for name, axes in zip(varying, all_axes, strict=True):
+        axes.plot(*np.transpose(curves[tags[name]]), **line_style(0))
+        label_metric(axes, name, "estimated " * tags[name].startswith("estimate/"))
+        label_steps(axes)
+    save(figure, path)

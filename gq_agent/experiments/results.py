@@ -1,0 +1,152 @@
+"""Trials as arrays and as tidy CSV."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gq_agent.experiments.store import Store, open_store
+from gq_agent.experiments.trials import Trial, step_grid
+from gq_agent.files import replacing, to_json
+from gq_agent.notation import to_text
+
+LOWER_IS_BETTER = {"J": True, "regret": True, "return": False}
+_INTERNAL = ("fingerprint", "fixed_behavior", "interval")
+
+
+@dataclass
+class JobResults:
+    """One algorithm and set of settings, over seeds. A metric that a run lacks is NaN."""
+
+    settings: dict[str, Any]
+    trials: list[Trial]
+
+    @property
+    def steps(self) -> np.ndarray:
+        return step_grid(self.settings["steps"], self.settings["interval"])
+
+    @functools.cached_property
+    def metrics(self) -> list[str]:
+        names = dict.fromkeys(name for trial in self.trials for name in trial.curves)
+        return [name for name in names if not np.isnan(self.curves(name)).all()]
+
+    def count(self, status: str) -> int:
+        return sum(trial.status == status for trial in self.trials)
+
+    def curves(self, metric: str) -> np.ndarray:
+        """Shape (seeds, points)."""
+        missing = np.full(len(self.steps), np.nan)
+        return np.array([trial.curves.get(metric, missing) for trial in self.trials]).reshape(-1, len(missing))
+
+    def final(self, metric: str) -> np.ndarray:
+        """Each seed's last value; for "return", that of its greedy policy at the end."""
+        return np.array([trial.greedy_return for trial in self.trials]) if metric == "return" else self.curves(metric)[:, -1]
+
+    def area(self, metric: str) -> np.ndarray:
+        """Each seed's area under the curve, divided by the run's length."""
+        return np.trapezoid(self.curves(metric), self.steps) / self.steps[-1]
+
+    def loss(self, metric: str) -> float:
+        """What tuning minimises: the mean area, or the mean final value where there is no curve."""
+        value = float(self.area(metric).mean() if metric in self.metrics else self.final(metric).mean())
+        return np.inf if np.isnan(value) else value if LOWER_IS_BETTER[metric] else -value
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = to_text(value)
+    if isinstance(value, dict):
+        value = " ".join(to_json(value).split()) if value else ""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value  # text, not a formula
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with replacing(path, text=True) as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(rows)
+
+
+@dataclass
+class Results:
+    path: Path
+    jobs: list[JobResults]
+    n_new: int = 0  # runs that this call made, and did not find stored
+
+    @classmethod
+    def read(cls, store: Store, path: Path, keys: list[str] | None = None, seeds: Sequence[int] | None = None, n_new: int = 0) -> Results:
+        descriptions, jobs = store.descriptions(), []
+        for key in descriptions if keys is None else keys:
+            trials = store.trials(key)
+            jobs.append(JobResults(descriptions[key], [trials[seed] for seed in (trials if seeds is None else seeds)]))
+        return cls(path, jobs, n_new)
+
+    @property
+    def metrics(self) -> list[str]:
+        return list(dict.fromkeys(name for job in self.jobs for name in job.metrics))
+
+    @property
+    def main_metric(self) -> str:
+        """J under a fixed behaviour policy, where all runs share one objective; else regret; else return."""
+        shared = [name for name in self.metrics if all(name in job.metrics for job in self.jobs if job.metrics)]
+        fixed = all(job.settings["fixed_behavior"] for job in self.jobs)
+        return "J" if "J" in shared and fixed else "regret" if "regret" in shared else "return"
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Each metric with shape (jobs, seeds, points), with `settings`, `seeds`, `steps` and `status` to index by."""
+        seeds = sorted({trial.seed for job in self.jobs for trial in job.trials})
+        shape = len(self.jobs), len(seeds), max((len(job.steps) for job in self.jobs), default=0)
+        arrays = {name: np.full(shape, np.nan) for name in self.metrics}
+        steps, status = np.full(shape[::2], np.nan), np.full(shape[:2], "missing", "U8")
+        greedy_return = np.full(shape[:2], np.nan)
+        for number, job in enumerate(self.jobs):
+            places, n_points = np.searchsorted(seeds, [trial.seed for trial in job.trials]), len(job.steps)
+            steps[number, :n_points], status[number, places] = job.steps, [trial.status for trial in job.trials]
+            greedy_return[number, places] = job.final("return")
+            for name in job.metrics:
+                arrays[name][number, places, :n_points] = job.curves(name)
+        settings = np.array([to_json(job.settings) for job in self.jobs])
+        return arrays | {"greedy_return": greedy_return, "settings": settings, "seeds": np.array(seeds), "steps": steps, "status": status}
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Write `runs.csv` (a row for each run), `curves.csv` (one for each run and step) and `results.npz`."""
+        folder, metrics = Path(folder), self.metrics
+        names = list(dict.fromkeys(name for job in self.jobs for name, value in job.settings.items() if name not in _INTERNAL and value is not None))
+        varied = [name for name in names if name == "algorithm" or len({str(job.settings.get(name)) for job in self.jobs}) > 1]
+
+        def runs() -> Iterable[list[Any]]:
+            for number, job in enumerate(self.jobs):
+                settings = [_cell(job.settings.get(name)) for name in names]
+                scores = np.transpose([score(metric) for metric in metrics for score in (job.final, job.area)] or np.empty((0, len(job.trials))))
+                for trial, values in zip(job.trials, scores.tolist(), strict=True):
+                    yield [number, *settings, trial.seed, trial.status, trial.seconds, *values, _cell(trial.error)]
+
+        def points() -> Iterable[list[Any]]:
+            for number, job in enumerate(self.jobs):
+                settings, steps = [_cell(job.settings.get(name)) for name in varied], job.steps.tolist()
+                missing = np.full(len(steps), np.nan)
+                for trial in job.trials:
+                    columns = [trial.curves.get(metric, missing).tolist() for metric in metrics]
+                    yield from ([number, *settings, trial.seed, *row] for row in zip(steps, *columns, strict=True) if trial.curves)
+
+        scores = [f"{kind}_{metric}" for metric in metrics for kind in ("final", "area")]
+        _write_csv(folder / "runs.csv", ["job", *names, "seed", "status", "seconds", *scores, "error"], runs())
+        _write_csv(folder / "curves.csv", ["job", *varied, "seed", "step", *metrics], points())
+        with replacing(folder / "results.npz") as file:
+            np.savez(file, allow_pickle=False, **self.arrays())
+
+
+def load_results(path: str | os.PathLike[str]) -> Results:
+    """Everything in a results file, or in the one in a folder."""
+    path = Path(path) / "results.sqlite" if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"There are no results at {path}")
+    with open_store(path) as store:
+        return Results.read(store, path)
