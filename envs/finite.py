@@ -20,32 +20,30 @@ class _Table(NamedTuple):
     outcomes: np.ndarray  # an outcome is drawn by the uniform numbers from the last one's `below` to its own
     firsts: np.ndarray
     n_actions: int
-    depth: int  # of the binary search in the longest row of (s, a)
 
 
 @compiled
-def _draw(table: _Table, row: int, depth: int, rng: np.ndarray) -> Any:
-    """A binary search of fixed depth, so that no branch depends on the draw."""
-    low, high, draw = table.firsts[row], np.uint32(table.firsts[row + 1] - 1), uniform(rng)
-    for _ in range(depth):
-        middle = np.uint32((low + high) >> 1)
-        beyond = np.uint32(draw >= table.outcomes[middle].below)
-        low, high = np.uint32(low + beyond * (middle + 1 - low)), np.uint32(middle + beyond * (high - middle))
-    return table.outcomes[low]
+def _draw(table: _Table, row: int, rng: np.ndarray) -> Any:
+    """Bisect down to four outcomes, then count: a branch on a random number would be mispredicted."""
+    outcomes, draw = table.outcomes, uniform(rng)
+    low, high = np.int64(table.firsts[np.uint32(row)]), np.int64(np.uint32(table.firsts[np.uint32(row + 1)] - 1))
+    while high - low > 3:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if draw >= outcomes[middle].below else (low, middle)
+    chosen = low
+    for ahead in range(3):
+        chosen += draw >= outcomes[np.uint32(min(low + ahead, high))].below
+    return outcomes[np.uint32(chosen)]
 
 
 @compiled
 def _reset(state: np.ndarray, table: _Table, rng: np.ndarray) -> None:
-    row = len(table.firsts) - 2
-    depth = 0
-    while 1 << depth < table.firsts[row + 1] - table.firsts[row]:
-        depth += 1
-    state[0] = _draw(table, row, depth, rng).successor
+    state[0] = _draw(table, len(table.firsts) - 2, rng).successor
 
 
 @compiled
 def _step(state: np.ndarray, action: int, table: _Table, rng: np.ndarray) -> tuple[float, bool]:
-    outcome = _draw(table, np.int64(np.uint32(state[0] * table.n_actions + action)), table.depth, rng)
+    outcome = _draw(table, state[0] * table.n_actions + action, rng)
     state[0] = outcome.successor
     return outcome.reward, outcome.terminated
 
@@ -69,7 +67,7 @@ def _tabulate(mdp: FiniteMDP) -> _Table:
     outcomes["below"][firsts[1:] - 1] = np.inf
     outcomes["successor"] = np.append(mdp.outcomes.successor, starts)
     outcomes["reward"][:n_moves], outcomes["terminated"][:n_moves] = mdp.outcomes.reward, mdp.outcomes.terminated
-    return _Table(outcomes, firsts.astype(np.uint32), mdp.n_actions, int(np.diff(firsts[:-1]).max() - 1).bit_length())
+    return _Table(outcomes, firsts.astype(np.uint32), mdp.n_actions)
 
 
 class FiniteMDPEnv(CompiledEnv):

@@ -279,7 +279,7 @@ class Agent:
             folder = Path(self.tensorboard_log).expanduser() / self._log_folder_name
             if restart or not (self._log_folder_name and folder.is_dir()):
                 folder = new_folder(self.tensorboard_log, name)
-            self._log_folder_name = folder.name
+                self._log_folder_name = str(Path(name).with_name(folder.name))
         self.logger = Logger(folder, self.verbose)
 
     def plan(self, total_timesteps: int) -> None:

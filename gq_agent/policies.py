@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from gq_agent import checks
-from gq_agent.core.jit import Compiled, Scratch, inline
+from gq_agent.core.jit import Compiled, Scratch, inline, rarely
 from gq_agent.notation import Named
 from gq_agent.schedules import Constant, Schedule, as_schedule
 
@@ -106,11 +106,11 @@ class Greedy(Policy):
         @inline
         def backup(q: Scratch, _: float, out: Scratch) -> float:
             best = largest(q)
-            ties = 0
+            ties = -0.0
             for action in range(n_actions):
-                out[action] = 1.0 if q[action] == best else 0.0
-                ties += q[action] == best
-            if ties > 1:
+                out[action] = 1.0 if q[action] >= best else 0.0
+                ties += out[action]
+            if rarely(ties > 1.0):
                 for action in range(n_actions):
                     out[action] /= ties
             return best

@@ -30,7 +30,7 @@ def env_arguments(pairs: list[str] | None) -> dict[str, Any]:
     return arguments
 
 
-@Parameter(name="*", group="Agent settings (by default, what the environment brings or what suits its spaces)")
+@Parameter(name="*", group="Agent settings (defaults come from the environment)")
 @dataclass
 class AgentOptions:
     features: Many = None

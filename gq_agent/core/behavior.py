@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.core.jit import Compiled, Record, Scratch, inline, scratch
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, rarely, scratch
 from gq_agent.core.memory import EXPLORATION, NO_ACTION, SUPPLIED, TABLE, Memory, Spec
 from gq_agent.core.random import uniform_at
 from gq_agent.policies import policy_code
@@ -22,17 +22,22 @@ def rate(status: Record, which: int) -> float:
 
 
 @functools.cache
-def sampler(n_actions: int) -> Compiled:
+def sampler(n_actions: int, predictable: bool) -> Compiled:
+    """Where one action is far likelier than the rest, a branch lets the processor run ahead on a guess."""
+
     @inline
     def sample(probabilities: Scratch, draw: float) -> int:
         """Invert the cumulative distribution. Rounding never picks an action of probability 0."""
-        chosen = NO_ACTION
-        for action in range(n_actions):
-            if probabilities[action] > 0.0:
-                chosen = action
-                draw -= probabilities[action]
-                if draw < 0.0:
-                    break
+        chosen = 0
+        for action in range(n_actions - 1):
+            draw -= probabilities[action]
+            if predictable and rarely(draw < 0.0):
+                return action
+            chosen += draw >= 0.0
+        if rarely(not probabilities[n_actions - 1] > 0.0) and chosen == n_actions - 1:
+            chosen = NO_ACTION
+            for action in range(n_actions):
+                chosen = action if probabilities[action] > 0.0 else chosen
         return chosen
 
     return sample
@@ -47,7 +52,7 @@ class BehaviorCode(NamedTuple):
 def behavior_code(spec: Spec) -> BehaviorCode:
     n_actions, masked = spec.layout.n_actions, spec.masked
     mask_start, behavior_start, supplied = spec.mask_start, spec.behavior_start, spec.behavior == SUPPLIED
-    sample = sampler(n_actions)
+    sample = sampler(n_actions, isinstance(spec.behavior, type))
 
     if isinstance(spec.behavior, type):
         policy = policy_code(spec.behavior, n_actions, masked).probabilities

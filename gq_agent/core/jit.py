@@ -43,6 +43,18 @@ def scratch(typing_context: Any, size: Any) -> Any:
     return types.CPointer(types.float64)(size), generate
 
 
+@intrinsic
+def rarely(typing_context: Any, condition: Any) -> Any:
+    """`condition`, with a hint that it is false, so that the compiler keeps its branch out of the way."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flag = ir.IntType(1)
+        expect = cgutils.get_or_insert_function(builder.module, ir.FunctionType(flag, [flag, flag]), "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], flag(0)])
+
+    return types.boolean(types.boolean), generate
+
+
 def source_digest(folder: Path) -> str:
     """A fingerprint of all the Python source under `folder`."""
     digest = hashlib.sha256()

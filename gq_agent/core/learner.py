@@ -49,7 +49,7 @@ class Learner:
         if len(table) not in (1, self.reader.n_states):
             raise ValueError("A behaviour policy with a row for each state needs observations that are those states")
         lanes = np.zeros(n_lanes, layout.LANE)
-        lanes["visit"] = 2 * np.arange(n_lanes)
+        lanes["visit"], lanes["visit_sum"] = 2 * np.arange(n_lanes), 4 * np.arange(n_lanes) + 1
         self.sample_size = min(max(_SAMPLE_ENTRIES // encoder.layout.n_active, 256), 8192)
         # Zeros take memory only where they are written, so a trace costs what it has touched.
         self.memory = Memory(

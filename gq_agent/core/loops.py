@@ -29,8 +29,11 @@ def fused(spec: Spec, simulator: Simulator) -> Loop:
     @inline
     def look(memory: Memory, simulation: Simulation, number: int) -> int:
         observe(simulation.state, simulation.parameters, simulation.observation)
+        values = scratch(width)  # reading all before writing any lets them stay in registers
         for column in range(width):
-            memory.visits[number].row[column] = simulation.observation[column]
+            values[column] = simulation.observation[column]
+        for column in range(width):
+            memory.visits[number].row[column] = values[column]
         return see(memory, number, False)
 
     def run(memory: Memory, simulation: Simulation, time_limit: int, n_steps: int) -> int:

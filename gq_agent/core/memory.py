@@ -74,6 +74,7 @@ STATUS = np.dtype(
 LANE = np.dtype(
     [
         ("visit", "u4"),
+        ("visit_sum", "u4"),
         ("action", "u4"),
         ("trace_size", "u4"),
         ("trace_scale", "f8"),

@@ -80,7 +80,7 @@ def _entries(layout: Layout) -> Callable[..., int]:
 def _decisions(layout: Layout, sampled: type[Policy] | None) -> Callable[..., int]:
     n_actions, greedy = layout.n_actions, sampled is None
     load, action_values = row_loader(layout), feature_code(layout).action_values
-    first_best, sample = _first_best(n_actions), sampler(n_actions)
+    first_best, sample = _first_best(n_actions), sampler(n_actions, False)
     probabilities = sampled and policy_code(sampled, n_actions, True).probabilities
 
     def run(

@@ -28,7 +28,7 @@ class StepCode(NamedTuple):
 def _count_step(status: Record, lane: Record, reward: float, ended: bool) -> None:
     status.steps += 1
     status.largest_reward = max(status.largest_reward, abs(reward))
-    lane.visit ^= 1
+    lane.visit = lane.visit_sum - lane.visit  # not `^= 1`: a one-byte store would stall the next load
     lane.episode_return += reward
     lane.episode_length += 1
     if ended:

@@ -9,24 +9,12 @@ import gymnasium as gym
 from gymnasium import spaces, wrappers
 
 from gq_agent.environments.compiled import CompiledEnv
-from gq_agent.environments.vector import is_vector, local_members, spaces_of
+from gq_agent.environments.vector import is_vector, local_members, only_watches, spaces_of, unwatched
 from gq_agent.features.wrappers import FeatureSpace, FeatureWrapper, FourierFeatures, OneHotFeatures, TileFeatures
 from gq_agent.finite.mdp import FiniteMDP
 
 _INERT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _FEATURES = (OneHotFeatures, TileFeatures, FourierFeatures)
-_WATCHERS = {  # they change nothing, but must see every step
-    ("gymnasium", "RecordEpisodeStatistics"),
-    ("gymnasium", "RecordVideo"),
-    ("gymnasium", "RenderCollection"),
-    ("gymnasium", "HumanRendering"),
-    ("stable_baselines3", "Monitor"),
-    ("stable_baselines3", "VecMonitor"),
-}
-
-
-def _only_watches(wrapper: Any) -> bool:
-    return (type(wrapper).__module__.partition(".")[0], type(wrapper).__name__) in _WATCHERS
 
 
 def _patched(env: Any) -> bool:
@@ -58,7 +46,7 @@ class Anatomy:
                 found.limits.append(env)
             elif type(env) in _FEATURES and not (found.features or found.altered):
                 found.features = env  # type: ignore[assignment]
-            elif _only_watches(env):
+            elif only_watches(env):
                 found.watched = True
             elif type(env) not in _INERT:
                 found.altered = True
@@ -92,10 +80,7 @@ class Anatomy:
 
 def exact_model(env: Any) -> tuple[FiniteMDP, Anatomy] | None:
     """The model of `env`, or the one model that all members of a vector environment share."""
-    if is_vector(env):
-        while _only_watches(env):
-            env = env.env if isinstance(env, gym.vector.VectorEnv) else env.venv
-    members = [Anatomy.of(member) for member in local_members(env)]
+    members = [Anatomy.of(member) for member in local_members(unwatched(env))]
     first = members[0].mdp() if members else None
     if first is None:
         return None

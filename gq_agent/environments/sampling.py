@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gq_agent.environments.vector import as_vector, is_vector, local_members, spaces_of
+from gq_agent.environments.vector import as_vector, is_vector, local_members, spaces_of, unwatched
 from gq_agent.features.observations import split_batch
 
 SAMPLE_STEPS = 3_000
@@ -18,8 +18,7 @@ _SEED = 0  # fixed, so that features depend on the environment alone and not on 
 
 def _spare(env: Any) -> Any:
     """A copy where one can be made, so that wrappers that count or record do not see the sample."""
-    while type(env).__name__ in ("Monitor", "RecordEpisodeStatistics", "RecordVideo", "HumanRendering"):
-        env = env.env
+    env = unwatched(env)
     with contextlib.suppress(Exception):  # copying is the environment's code, and may fail in any way
         env = copy.deepcopy(env)
         env.unwrapped.render_mode = None
@@ -31,6 +30,7 @@ def sample_observations(env: Any, n_steps: int = SAMPLE_STEPS) -> list[Any]:
     observation_space, action_space = spaces_of(env)
     assert isinstance(action_space, spaces.Discrete)
     rng = np.random.default_rng(_SEED + 1)
+    env = unwatched(env)
     members = local_members(env)
     seen: list[Any] = []
     if is_vector(env) and not members:

@@ -12,6 +12,25 @@ from gymnasium.vector import AutoresetMode
 
 MASK = "action_mask"
 NO_MASK = f"action_masks=True needs info[{MASK!r}], or an action_masks() method on the environment"
+_WATCHERS = {  # they change nothing, but must see every step
+    ("gymnasium", "RecordEpisodeStatistics"),
+    ("gymnasium", "RecordVideo"),
+    ("gymnasium", "RenderCollection"),
+    ("gymnasium", "HumanRendering"),
+    ("stable_baselines3", "Monitor"),
+    ("stable_baselines3", "VecMonitor"),
+}
+
+
+def only_watches(wrapper: Any) -> bool:
+    return (type(wrapper).__module__.partition(".")[0], type(wrapper).__name__) in _WATCHERS
+
+
+def unwatched(env: Any) -> Any:
+    """`env` without the outer wrappers that only watch it."""
+    while only_watches(env):
+        env = env.venv if hasattr(env, "step_async") and hasattr(env, "venv") else env.env
+    return env
 
 
 def is_vector(env: Any) -> bool:

@@ -82,7 +82,7 @@ def _mixes(objective: Objective, terms: Terms, behavior: np.ndarray) -> Finding:
     if rate is None:
         text = "The chain is too large, and mixes too slowly, for its rate to be found."
     elif holds:
-        text = f"The chain forgets its start by a factor of {rate:.4g} a step."
+        text = f"The chain forgets its start by a factor of {round(rate, 9):.4g} a step."
     else:
         text = "The chain is periodic, or has parts that never meet (rate 1). Add some randomness, or restarts."
     if len(unvisited):

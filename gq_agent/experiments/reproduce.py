@@ -49,42 +49,49 @@ def _figure1(folder: Path, run: Run, draws: int) -> Report:
     areas = np.reshape([job.area(_GRADIENT).mean() for job in results.jobs], shape)
 
     title = f"Mean of {draws} feature draws × {len(results.jobs[0].trials)} trajectories, T = 1,000"
-    figure, all_axes = plots.panels(len(names), title, legend=True)
-    summary = {}
-    for name, axes, by_sigma, area in zip(names, all_axes, curves, areas, strict=True):
+    figure, all_axes = plots.panels(2 * len(names), title, columns=2, legend=True)
+    summary, steps = {}, results.jobs[0].steps
+    for name, axes, relative, by_sigma, area in zip(names, all_axes[::2], all_axes[1::2], curves, areas, strict=True):
+        means = by_sigma.mean(axis=1)
         for number, sigma in enumerate(SIGMAS):
-            axes.plot(results.jobs[0].steps, by_sigma[number].mean(axis=0), label=f"σ = {sigma}", **plots.line_style(number))
-        axes.set_title(name, fontsize=10, y=0.9)
-        plots.label_metric(axes, _GRADIENT)
+            axes.plot(steps, means[number], label=f"σ = {sigma}", **plots.line_style(number))
+            relative.plot(steps, means[number] / means[0], **plots.line_style(number))
+        plots.label_metric(axes, _GRADIENT, f"{name}: ")
+        relative.set_ylabel(f"{name}: ratio to σ = 1")
         plots.label_steps(axes)
+        plots.label_steps(relative)
         ratio = interval(np.log(area[-1] / area[0]))
         summary[name] = {
             "mean_by_sigma": dict(zip(SIGMAS, area.mean(axis=1), strict=True)),
             "share_slower": float(np.mean(area[-1] > area[0])),
             "ratio": type(ratio)(*np.exp(ratio)),
+            "final_ratio": means[-1, -1] / means[0, -1],
             "share_in_order": float(np.mean((np.diff(area, axis=0) > 0).all(axis=0))),
         }
     plots.add_legend(figure, all_axes[0])
     table = Table(
         "‖∇J‖², averaged over the run. The ratio is σ = 20's to σ = 1's: geometric mean over feature draws [95% interval]",
-        ["", *(f"σ = {sigma}" for sigma in SIGMAS), "ratio", "draws where σ = 20 is slower", "draws with all σ in order"],
-        [[name, *each["mean_by_sigma"].values(), each["ratio"], f"{each['share_slower']:.0%}", f"{each['share_in_order']:.0%}"] for name, each in summary.items()],
+        ["", *(f"σ = {sigma}" for sigma in SIGMAS), "ratio", "draws where σ = 20 is slower", "draws with all σ in order", "ratio of the means at step T"],
+        [[name, *each["mean_by_sigma"].values(), each["ratio"], f"{each['share_slower']:.0%}", f"{each['share_in_order']:.0%}", each["final_ratio"]] for name, each in summary.items()],
     )
     slower, ratios = np.mean(areas[:, -1] > areas[:, 0]), [each["ratio"].mean - 1 for each in summary.values()]
     finding = (
-        f"σ = 20 is slower than σ = 1 for {slower:.0%} of the feature draws, and its ‖∇J‖² differs by {min(ratios):+.0%} to {max(ratios):+.0%}. "
+        f"Over the whole run, σ = 20 is slower than σ = 1 for {slower:.0%} of the feature draws, and its ‖∇J‖² differs by {min(ratios):+.0%} to {max(ratios):+.0%}. "
         f"That is small beside the {areas.max() / areas.min():,.0f}-fold spread between draws."
     )
     return Report(folder, results, {"mdps": summary}, [table], [plots.save(figure, folder / "figure1.png")], [finding, _LEFT_OPEN])
 
 
 def _rate(folder: Path, run: Run, draws: int) -> Report:
+    from scipy.integrate import simpson
+
     from gq_agent.experiments import plots
 
     cases = itertools.product(EXPONENTS.values(), LENGTHS)
-    results = run([job for (a, b), steps in cases for job in _jobs("MDP3", {"alpha": HorizonPower(a), "beta": HorizonPower(b)}, steps, 250, draws)])
-    # With a constant α, M is uniform: the expectation over M is the mean over the run.
-    areas = np.reshape([job.area(_GRADIENT).mean() for job in results.jobs], (len(EXPONENTS), len(LENGTHS), draws))
+    results = run([job for (a, b), steps in cases for job in _jobs("MDP3", {"alpha": HorizonPower(a), "beta": HorizonPower(b)}, steps, min(steps // 20, 500), draws)])
+    # With a constant α, M is uniform: the expectation over M is the mean over the run. Simpson's rule,
+    # because the trapezoid rule overstates the steep first fall of a long run.
+    areas = np.reshape([simpson(job.curves(_GRADIENT).mean(axis=0), job.steps) / job.steps[-1] for job in results.jobs], (len(EXPONENTS), len(LENGTHS), draws))
 
     figure, (axes,) = plots.panels(1, f"MDP3, σ = 1, α = T⁻ᵃ, β = T⁻ᵇ: mean of {draws} feature draws")
     summary = {}
@@ -94,15 +101,16 @@ def _rate(folder: Path, run: Run, draws: int) -> Report:
         bound = 0.0 - min(1 - a, b, a - b) if a > 0.5 else None
         summary[name] = {"a": a, "b": b, "means": dict(zip(LENGTHS, means, strict=True)), "slope": slope, "bound": bound}
         theorem = "outside the theorem" if bound is None else f"bound {bound:.2f}"
-        axes.plot(LENGTHS, means, marker="o", label=f"(a, b) = {name}: slope {slope:.2f}, {theorem}", **plots.line_style(number))
+        axes.plot(LENGTHS, means, marker="o", label=f"(a, b) = {name}: slope {round(slope, 2) + 0:.2f}, {theorem}", **plots.line_style(number))
     axes.set(xlabel="run length T, in steps", ylabel="E ‖∇J‖² at the random iterate")
     plots.use_log(axes, "x")
     plots.use_log(axes, "y")
+    axes.set_ylim(bottom=areas.mean(axis=2).min() / 5)  # room for the legend
     axes.legend(frameon=False, loc="lower left", fontsize=9)
     table = Table(
         "E‖∇J(θ_M)‖² on MDP3, and its slope against T on log-log axes",
         ["(a, b)", *(f"T = {steps:,}" for steps in LENGTHS), "fitted slope", "Theorem 1's bound"],
-        [[name, *each["means"].values(), f"{each['slope']:.2f}", "none" if each["bound"] is None else f"{each['bound']:.2f}"] for name, each in summary.items()],
+        [[name, *each["means"].values(), f"{round(each['slope'], 2) + 0:.2f}", "none" if each["bound"] is None else f"{each['bound']:.2f}"] for name, each in summary.items()],
     )
     note = "The bound is −min(1 − a, b, a − b), up to a factor of log T. It needs a > 1/2, and a faster fall does not contradict it."
     return Report(folder, results, {"exponents": summary}, [table], [plots.save(figure, folder / "rate.png")], [note])

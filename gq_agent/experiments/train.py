@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
-import threading
 import time
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +15,7 @@ from gq_agent.environments.lookup import find_id, make_env, names_a_file
 from gq_agent.errors import DivergenceError
 from gq_agent.experiments.algorithms import TITLES, algorithm_name, env_label, make_agent
 from gq_agent.experiments.run_folder import RunFolder
+from gq_agent.experiments.signals import Signals
 from gq_agent.files import write_json
 from gq_agent.offline.transitions import Transitions
 from gq_agent.training.callbacks import Periodic
@@ -38,30 +36,6 @@ class _CurveLogger(Logger):
         for tag, value in self.scalars("tensorboard").items():
             self.curves.setdefault(tag, []).append([step, value])
         super().dump(step)
-
-
-class _Signals:
-    """Ctrl-C and SIGTERM interrupt learning, but never the saving that follows."""
-
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self.interruptible = False
-
-    def _handle(self, number: int, frame: Any) -> None:
-        self.received = number
-        if self.interruptible:
-            self.interruptible = False
-            raise KeyboardInterrupt
-
-    @contextlib.contextmanager
-    def caught(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        earlier = {number: signal.signal(number, self._handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
 
 
 def _describe_env(env: Any) -> str | None:
@@ -121,7 +95,7 @@ def train(
     record |= {"steps": agent.num_timesteps + steps, **agent.settings, "algorithm": algorithm}
     folder.write_settings(record, copy_mdp=resume is None or _describe_env(env) == record["env"])
 
-    signals = _Signals()
+    signals = Signals()
     with signals.caught():
         summary = _learn(agent, folder, dataset, steps, log_interval, checkpoint_seconds, progress, signals)
         summary |= {"settings": record, "folder": str(folder.path), "model": str(folder.model), "picture": None}
@@ -137,7 +111,7 @@ def train(
 
 def _learn(
     agent: Agent, folder: RunFolder, dataset: Transitions | None, steps: int, log_interval: int | None,
-    checkpoint_seconds: float, progress: bool, signals: _Signals,
+    checkpoint_seconds: float, progress: bool, signals: Signals,
 ) -> dict[str, Any]:  # fmt: skip
     first_step, logger = agent.num_timesteps, _CurveLogger(folder, agent.num_timesteps)
     agent.set_logger(logger)
@@ -148,7 +122,7 @@ def _learn(
 
     overflow, started = None, time.perf_counter()
     try:
-        with progress_bar("Steps", steps, progress, delay=2.0) as show, warnings.catch_warnings():
+        with progress_bar("Steps", steps, progress, delay=1.0) as show, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The weights are diverging")  # the summary says so
             watch = Periodic(lambda _: show(agent.num_timesteps - first_step) or signals.received is None)
             options: dict[str, Any] = {

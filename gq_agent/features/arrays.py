@@ -8,10 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from gq_agent import checks, limits
-from gq_agent.core.jit import Compiled, Record, inline
+from gq_agent.core.jit import Compiled, Record, inline, scratch
+from gq_agent.core.simd import load, plus, store, times
 from gq_agent.features.encoder import Encoder, EncoderCode, Layout
 
 _LARGEST = limits.MAGNITUDE
+_LANES = 8
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,27 @@ class DenseLayout(Layout):
     def room(self) -> tuple[int, int]:
         return 1, self.n_active
 
-    def entry_code(self) -> Compiled:
-        n_active = self.n_active
+    def code(self, encode: Compiled) -> EncoderCode:
+        n_active, scale = self.n_active, self.scale
 
         @inline
         def entry(tables: Any, visit: Record, action: int, k: int) -> tuple[int, float]:
             return np.int64(np.uint32(action)) * n_active + k, visit.value[k]  # type: ignore[return-value]
 
-        return entry
+        @inline
+        def dot(tables: Any, visit: Record, action: int, weights: np.ndarray) -> float:
+            block, lanes, total = np.int64(np.uint32(action)) * n_active, scratch(_LANES), 0.0
+            sums = times(load(weights, block, _LANES), load(visit.value, 0, _LANES))
+            for start in range(_LANES, n_active - _LANES + 1, _LANES):
+                sums = plus(sums, times(load(weights, block + start, _LANES), load(visit.value, start, _LANES)))
+            store(lanes, 0, sums)
+            for lane in range(_LANES):
+                total += lanes[lane]
+            for k in range(n_active - n_active % _LANES, n_active):
+                total += weights[block + k] * visit.value[k]
+            return total * scale
+
+        return EncoderCode(encode, entry, dot if n_active >= 2 * _LANES else None)
 
     def compile(self) -> EncoderCode:
         n_active = self.n_active
@@ -42,7 +57,7 @@ class DenseLayout(Layout):
                 valid &= abs(visit.row[k]) <= _LARGEST
             return valid
 
-        return EncoderCode(encode, self.entry_code())
+        return self.code(encode)
 
 
 class VectorEncoder(Encoder):

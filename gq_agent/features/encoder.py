@@ -12,11 +12,13 @@ import numpy as np
 
 from gq_agent import checks, limits
 from gq_agent.core.jit import Compiled, Record, Scratch, inline
+from gq_agent.core.simd import load, plus, store, times
 
 
 class EncoderCode(NamedTuple):
     encode: Compiled  # (tables, visit): fills the visit from its row; False if the row is no valid observation
     entry: Compiled  # (tables, visit, action, k): the weight index and value of φ(s,a)'s k-th active feature
+    dot: Compiled = None  # (tables, visit, action, weights), where the encoder knows a faster way than by entries
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Layout:
     def room(self) -> tuple[int, int]:
         """How many indices and values a visit must hold."""
         return 1, 1
+
+    @property
+    def adjacent_actions(self) -> bool:
+        """Whether action a's k-th feature is always action 0's, with a added to its index."""
+        return False
 
     def compile(self) -> EncoderCode:
         raise NotImplementedError
@@ -78,11 +85,12 @@ class FeatureCode(NamedTuple):
 @functools.cache
 def feature_code(layout: Layout, masked: bool = False) -> FeatureCode:
     """Linear algebra on φ, in time proportional to its active features."""
-    encode, entry = layout.compile()
+    encode, entry, own_dot = layout.compile()
     n_actions, n_active, scale, mask_start = layout.n_actions, layout.n_active, layout.scale, layout.width
+    all_at_once = layout.adjacent_actions and n_active % 2 == 0 and 4 <= n_actions <= 64
 
     @inline
-    def dot(tables: Any, visit: Record, action: int, weights: np.ndarray) -> float:
+    def dot_by_entries(tables: Any, visit: Record, action: int, weights: np.ndarray) -> float:
         even = odd = -0.0  # two sums halve the chain of dependent additions
         for k in range(n_active // 2):
             index, value = entry(tables, visit, action, 2 * k)
@@ -94,6 +102,8 @@ def feature_code(layout: Layout, masked: bool = False) -> FeatureCode:
             even += weights[index] * value
         return (even + odd) * scale
 
+    dot = own_dot or dot_by_entries
+
     @inline
     def add(tables: Any, visit: Record, action: int, weights: np.ndarray, amount: float) -> None:
         amount *= scale
@@ -102,11 +112,23 @@ def feature_code(layout: Layout, masked: bool = False) -> FeatureCode:
             weights[index] += amount * value
 
     @inline
+    def terms(tables: Any, visit: Record, k: int, weights: np.ndarray) -> Any:
+        index, value = entry(tables, visit, 0, k)
+        return times(load(weights, index, n_actions), value)
+
+    @inline
     def action_values(tables: Any, visit: Record, weights: np.ndarray, q: Scratch) -> None:
-        for action in range(n_actions):
-            if masked and visit.row[mask_start + action] == 0:
-                q[action] = -math.inf
-            else:
+        if all_at_once:  # the sums of `dot`, in the same order, with a lane for each action
+            even, odd = terms(tables, visit, 0, weights), terms(tables, visit, 1, weights)
+            for k in range(1, n_active // 2):
+                even = plus(even, terms(tables, visit, 2 * k, weights))
+                odd = plus(odd, terms(tables, visit, 2 * k + 1, weights))
+            store(q, 0, times(plus(even, odd), scale))
+        else:
+            for action in range(n_actions):
                 q[action] = dot(tables, visit, action, weights)
+        if masked:
+            for action in range(n_actions):
+                q[action] = q[action] if visit.row[mask_start + action] else -math.inf
 
     return FeatureCode(encode, entry, dot, add, action_values)

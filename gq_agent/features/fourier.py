@@ -42,7 +42,7 @@ class _FourierLayout(DenseLayout):
                 out[n_terms + term] = out[parent] * out[turn + 1] + out[n_terms + parent] * out[turn]
             return valid
 
-        return EncoderCode(encode, self.entry_code())
+        return self.code(encode)
 
 
 def count_terms(n_columns: int, order: int, coupling: int) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gq_agent import checks, limits
 from gq_agent.core.jit import Record, inline
+from gq_agent.core.simd import at_most, load, plus, store, times
 from gq_agent.features.encoder import Encoder, EncoderCode, Layout
 
 
@@ -23,6 +24,10 @@ class _GridLayout(Layout):
     def room(self) -> tuple[int, int]:
         return self.n_active, 1
 
+    @property
+    def adjacent_actions(self) -> bool:
+        return True
+
     def compile(self) -> EncoderCode:
         width, n_tilings = self.width, self.n_active
         any_discrete, any_continuous = any(self.discrete), not all(self.discrete)
@@ -30,9 +35,8 @@ class _GridLayout(Layout):
 
         @inline
         def encode(tables: Any, visit: Record) -> bool:
-            grid, tiles, valid = tables[0][0], visit.index, True
-            for tiling in range(n_tilings):
-                tiles[tiling] = grid.first[tiling]
+            grid, valid = tables[0][0], True
+            tiles = load(grid.first, 0, n_tilings)
             for column in range(width):
                 value, top = visit.row[column], grid.top[column]
                 if grid.discrete[column] if mixed else any_discrete:
@@ -44,9 +48,9 @@ class _GridLayout(Layout):
                     scaled = (value - grid.low[column]) * grid.gain[column]
                     position = np.uint32(min(scaled if scaled > 0.0 else 0.0, top))
                     cell, within = np.uint32(position // divisor), np.uint32(position % divisor)
-                for tiling in range(n_tilings):
-                    crossed = any_continuous and within >= grid.edge[column, tiling]
-                    tiles[tiling] += np.uint32(cell + crossed) * grid.stride[column, tiling]
+                crossed = at_most(load(grid.edge, column * n_tilings, n_tilings), within)
+                tiles = plus(tiles, times(plus(crossed, cell), load(grid.stride, column * n_tilings, n_tilings)))
+            store(visit.index, 0, tiles)
             return valid
 
         @inline

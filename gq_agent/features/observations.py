@@ -14,6 +14,7 @@ from gq_agent import checks, limits
 
 _WIDEST_RANGE = 1e6  # beyond this a bound stands for "unbounded", as ±3.4e38 does
 _FEW_VALUES = 64  # an integer Box with no more values than this a dimension is discrete
+INTEGERS = frozenset({int, bool, np.int64, np.int32})
 
 
 class Columns(NamedTuple):
@@ -73,6 +74,8 @@ class Reader:
         first = self._parts[0]
         self.is_own_row = not (first.path or self._shifted)
         self.plain_shape = first.shape if self.is_own_row and len(first.shape) < 2 else None
+        flat = isinstance(space, spaces.Tuple) and all(len(part.path) == 1 and not part.shape for part in self._parts)
+        self._tuple_length = self.width if flat and not self._shifted else -1
 
     @functools.cached_property
     def columns(self) -> Columns:
@@ -96,6 +99,8 @@ class Reader:
         """One row for each observation given, and whether they came as a batch."""
         if type(observation) is np.ndarray and observation.shape == self.plain_shape and observation.dtype.kind in "fiu":
             return observation.astype(np.float64).reshape(1, -1), False
+        if self._fits_quickly(observation):
+            return np.array(observation, np.float64, ndmin=2), False
         first = self._parts[0]
         if first.path and isinstance(observation, list | np.ndarray) and self._lists_observations(observation):
             return np.concatenate([self.row(one)[None] for one in observation]), True
@@ -106,6 +111,12 @@ class Reader:
         flat = [block.reshape(-1, len(part.low)) for block, part in zip(blocks, self._parts, strict=True)]
         rows = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
         return np.ascontiguousarray(rows - self.origin if self._shifted else rows), batches != {()}
+
+    def _fits_quickly(self, observation: Any) -> bool:
+        """Whether this is a state's number, or a tuple of such numbers, that needs no shifting."""
+        if type(observation) is tuple:
+            return len(observation) == self._tuple_length and INTEGERS.issuperset(map(type, observation))
+        return self.plain_shape == () and type(observation) in INTEGERS
 
     def row(self, observation: Any) -> np.ndarray:
         rows, batched = self.rows(observation)

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gq_agent import checks
 from gq_agent.core import loops
 from gq_agent.core.learner import Learner
+from gq_agent.features.observations import INTEGERS
 
 _FLAGS = (bool, np.bool_, int, np.integer, float, np.floating)
 
@@ -27,7 +28,7 @@ class OwnLoop:
     def _deliver(self, slot: int, observation: Any, mask: Any, terminal: bool = False) -> None:
         if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype.kind == "f":
             self._inbox[slot][...] = observation
-        elif self._shape == () and type(observation) is int and abs(observation) < 2**53:
+        elif self._shape == () and type(observation) in INTEGERS:
             self._inbox[slot][0] = observation
         else:
             self.learner.deliver(slot, observation, mask, terminal)

@@ -17,9 +17,11 @@ def progress_bar(label: str, total: int, shown: bool = True, delay: float = 0.0)
     from rich.progress import MofNCompleteColumn, Progress
 
     bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True), redirect_stdout=False)
-    task, due = bar.add_task(label, total=total), time.monotonic() + delay
+    task, due = bar.add_task(label, total=total), None
 
     def show(done: int) -> None:
+        nonlocal due
+        due = due or time.monotonic() + delay  # from the first progress, so that compiling does not count
         bar.update(task, completed=done)
         if time.monotonic() >= due:
             bar.start()

@@ -15,7 +15,7 @@ from gq_agent.core.readout import Readout
 from gq_agent.core.weights import NEVER, Weights
 from gq_agent.environments.anatomy import Anatomy
 from gq_agent.environments.vector import MASK, NO_MASK, Outcome, as_vector, is_vector, spaces_of
-from gq_agent.features.observations import split_batch
+from gq_agent.features.observations import INTEGERS, split_batch
 from gq_agent.features.wrappers import FeatureSpace
 from gq_agent.settings import Settings
 
@@ -130,7 +130,7 @@ class SingleStream:
             observation, reward, terminated, truncated, info = step(taken)
             if shape and type(observation) is np.ndarray and observation.shape == shape:
                 inbox[...] = observation
-            elif shape == () and type(observation) is int:
+            elif shape == () and type(observation) in INTEGERS:
                 inbox[0] = observation
             else:
                 self._deliver(observation, info, terminated)

@@ -1,0 +1,36 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+import gq_envs  # noqa: E402, F401
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its status, output (parsed, with --json) and errors."""
+    from gq_agent.cli import run
+
+    def call(*arguments):
+        status = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return status, json.loads(out) if "--json" in arguments and out else out, err
+
+    return call
+
+
+@pytest.fixture
+def examples():
+    return Path(__file__).parents[1] / "examples"
