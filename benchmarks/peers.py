@@ -87,7 +87,9 @@ def jax_mountain_car(n_runs, n_steps):
             omega = omega.at[active, action].add(BETA * (delta - omega_phi) * scale)
             done = done | (moved.time >= parameters.max_steps_in_episode)
             fresh = state.replace(position=-0.6 + 0.2 * draws[1], velocity=0.0, time=0)
-            state = jax.tree.map(lambda new, old, like: jnp.where(done, new, old).astype(jnp.asarray(like).dtype), fresh, moved, state)
+            state = jax.tree.map(
+                lambda new, old, like: jnp.where(done, new, old).astype(jnp.asarray(like).dtype), fresh, moved, state
+            )
             return (state, tiles(jnp.array([state.position, state.velocity])), theta, omega), None
 
         zeros = jnp.zeros((TILINGS * side**2, 3))
@@ -102,7 +104,9 @@ def numpy_mountain_car(n_steps):
     from PyFixedReps import TileCoder, TileCoderConfig
 
     env, scale = gym.make("MountainCar-v0"), TILINGS**-0.5
-    coder = TileCoder(TileCoderConfig(tiles=TILES, tilings=TILINGS, dims=2, input_ranges=list(zip(LOW, HIGH, strict=True))))
+    coder = TileCoder(
+        TileCoderConfig(tiles=TILES, tilings=TILINGS, dims=2, input_ranges=list(zip(LOW, HIGH, strict=True)))
+    )
     coder.get_indices(LOW)
 
     def run():

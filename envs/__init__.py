@@ -5,7 +5,9 @@ import gymnasium as gym
 _CONTINUING = 1_000  # so that evaluation ends; max_episode_steps=-1 gives one unbroken trajectory
 
 for _number in range(1, 5):
-    gym.register(f"gq/MDP{_number}-v0", "gq_envs.problems:PaperMDP", max_episode_steps=_CONTINUING, kwargs={"number": _number})
+    gym.register(
+        f"gq/MDP{_number}-v0", "gq_envs.problems:PaperMDP", max_episode_steps=_CONTINUING, kwargs={"number": _number}
+    )
 gym.register("gq/Baird-v0", "gq_envs.problems:Baird", max_episode_steps=_CONTINUING)
 gym.register("gq/Garnet-v0", "gq_envs.problems:Garnet", max_episode_steps=_CONTINUING)
 gym.register("gq/FiniteMDP-v0", "gq_envs.finite:FiniteMDPEnv", max_episode_steps=_CONTINUING)

@@ -31,7 +31,12 @@ def _rates(start: State, slope: State, time: float, torque: float) -> State:
     at_shoulder = across * elbow_spin * (2 * spin + elbow_spin) - upper_weight - lower_weight
     at_elbow = torque - across * spin * spin - lower_weight
     inverse = 1 / (whole * _OWN - shared * shared)
-    return spin, elbow_spin, (_OWN * at_shoulder - shared * at_elbow) * inverse, (whole * at_elbow - shared * at_shoulder) * inverse
+    return (
+        spin,
+        elbow_spin,
+        (_OWN * at_shoulder - shared * at_elbow) * inverse,
+        (whole * at_elbow - shared * at_shoulder) * inverse,
+    )
 
 
 @compiled
@@ -59,7 +64,11 @@ def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tupl
 @compiled
 def _observe(state: np.ndarray, _: tuple[()], out: np.ndarray) -> None:
     for joint in range(2):
-        out[2 * joint], out[2 * joint + 1], out[4 + joint] = math.cos(state[joint]), math.sin(state[joint]), state[2 + joint]
+        out[2 * joint], out[2 * joint + 1], out[4 + joint] = (
+            math.cos(state[joint]),
+            math.sin(state[joint]),
+            state[2 + joint],
+        )
 
 
 class Acrobot(ClassicControl):

@@ -18,8 +18,9 @@ class ClassicControl(CompiledEnv):
     state_size: ClassVar[int]
 
     def __init__(self, render_mode: str | None = None) -> None:
-        self._stock: Any = gym.envs.registration.load_env_creator(str(gym.spec(self.stock_id).entry_point))(render_mode=render_mode)
-        super().__init__(self.dynamics, self._stock.observation_space, int(self._stock.action_space.n), np.zeros(self.state_size))
+        make_stock: Any = gym.envs.registration.load_env_creator(str(gym.spec(self.stock_id).entry_point))
+        self._stock = stock = make_stock(render_mode=render_mode)
+        super().__init__(self.dynamics, stock.observation_space, int(stock.action_space.n), np.zeros(self.state_size))
         self.render_mode = render_mode
 
     def render(self) -> Any:

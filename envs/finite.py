@@ -79,7 +79,9 @@ class FiniteMDPEnv(CompiledEnv):
 
     metadata = {"render_modes": ["ansi", "human"], "render_fps": 4}  # noqa: RUF012
 
-    def __init__(self, mdp: FiniteMDP | None = None, path: str | os.PathLike[str] | None = None, render_mode: str | None = None) -> None:
+    def __init__(
+        self, mdp: FiniteMDP | None = None, path: str | os.PathLike[str] | None = None, render_mode: str | None = None
+    ) -> None:
         if path is not None and mdp is None:
             mdp = FiniteMDP.from_file(path)
         elif path is not None or not isinstance(mdp, FiniteMDP):

@@ -32,7 +32,9 @@ class PaperMDP(FiniteMDPEnv):
             "theta0": np.array([1.0, 2.0]),
             "omega0": np.array([0.1, 0.1]),
         }
-        super().__init__(FiniteMDP(transitions, np.ones((4, 2)), np.eye(4)[1], defaults=defaults), render_mode=render_mode)
+        super().__init__(
+            FiniteMDP(transitions, np.ones((4, 2)), np.eye(4)[1], defaults=defaults), render_mode=render_mode
+        )
 
 
 class Baird(FiniteMDPEnv):
@@ -67,8 +69,13 @@ class Garnet(FiniteMDPEnv):
     and pays a fixed reward that was drawn uniformly from [0, 1]. The start is uniform.
     """
 
-    def __init__(self, states: int = 30, actions: int = 4, branching: int = 3, seed: int = 0, render_mode: str | None = None) -> None:
-        states, actions = checks.count("states", states, high=limits.STATES), checks.count("actions", actions, high=limits.ACTIONS)
+    def __init__(
+        self, states: int = 30, actions: int = 4, branching: int = 3, seed: int = 0, render_mode: str | None = None
+    ) -> None:
+        states, actions = (
+            checks.count("states", states, high=limits.STATES),
+            checks.count("actions", actions, high=limits.ACTIONS),
+        )
         branching, pairs = checks.count("branching", branching, high=states), states * actions
         checks.within_limit("transitions", pairs * branching, limits.TRANSITIONS)
         rng = np.random.default_rng(seed)
@@ -79,5 +86,12 @@ class Garnet(FiniteMDPEnv):
             successors[:, drawn] = np.where((successors[:, :drawn] == pick[:, None]).any(axis=1), top, pick)
         state, action = np.divmod(np.arange(pairs, dtype=np.int32).repeat(branching), actions)
         probabilities = rng.dirichlet(np.ones(branching), pairs).ravel()
-        outcomes = state, action, successors.ravel(), probabilities, rng.random(pairs).repeat(branching), np.zeros(len(state), bool)
+        outcomes = (
+            state,
+            action,
+            successors.ravel(),
+            probabilities,
+            rng.random(pairs).repeat(branching),
+            np.zeros(len(state), bool),
+        )
         super().__init__(FiniteMDP.from_outcomes(states, actions, outcomes), render_mode=render_mode)

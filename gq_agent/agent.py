@@ -25,13 +25,15 @@ from gq_agent.offline.coverage import CoverageReport
 from gq_agent.offline.stream import DatasetStream
 from gq_agent.offline.transitions import Transitions
 from gq_agent.storage import model
-from gq_agent.storage.archive import Location, damage_reported, read_archive, write_archive
+from gq_agent.storage.archive import Location
 from gq_agent.training.callbacks import Callbacks
 from gq_agent.training.diagnostics import Estimate, Exact, exact_objective
 from gq_agent.training.logger import Logger, new_folder
 from gq_agent.training.own_loop import OwnLoop
+from gq_agent.training.run import Stream
 from gq_agent.training.session import Session
-from gq_agent.training.streams import SingleStream, Stream, VectorStream, open_stream
+from gq_agent.training.single_stream import SingleStream
+from gq_agent.training.vector_stream import VectorStream
 
 _RESET_SEEDS, _STOPPING = 1, 2  # purposes of `Brain.rng`
 _OWN = "own_"  # marks the episode of the user's own loop among those saved
@@ -47,7 +49,9 @@ class _Constructor(classmethod):
 
         def warned(*arguments: Any, **options: Any) -> Any:
             name = type(instance).__name__
-            warnings.warn(f"load returns a new agent and leaves this one as it is: write agent = {name}.load(path)", stacklevel=2)
+            warnings.warn(
+                f"load returns a new agent and leaves this one as it is: write agent = {name}.load(path)", stacklevel=2
+            )
             return method(*arguments, **options)
 
         return warned
@@ -84,16 +88,36 @@ class Agent:
     log_name: ClassVar[str]
 
     def __init__(
-        self, env: Any = None, features: Any = None, target_policy: Any = None, behavior_policy: Any = None,
-        gamma: float | None = None, alpha: Any = None, beta: Any = None, trace_decay: float | None = None,
-        regularization: float = 0.0, theta0: Any = None, omega0: Any = None, seed: int | None = None,
-        tensorboard_log: str | os.PathLike[str] | None = None, verbose: int = 0, action_masks: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        env: Any = None,
+        features: Any = None,
+        target_policy: Any = None,
+        behavior_policy: Any = None,
+        gamma: float | None = None,
+        alpha: Any = None,
+        beta: Any = None,
+        trace_decay: float | None = None,
+        regularization: float = 0.0,
+        theta0: Any = None,
+        omega0: Any = None,
+        seed: int | None = None,
+        tensorboard_log: str | os.PathLike[str] | None = None,
+        verbose: int = 0,
+        action_masks: bool = False,
+    ) -> None:
         self._chosen = {
-            "features": features, "target_policy": target_policy, "behavior_policy": behavior_policy,
-            "gamma": gamma, "alpha": alpha, "beta": beta, "trace_decay": trace_decay,
-            "regularization": regularization, "theta0": theta0, "omega0": omega0, "action_masks": action_masks,
-        }  # fmt: skip
+            "features": features,
+            "target_policy": target_policy,
+            "behavior_policy": behavior_policy,
+            "gamma": gamma,
+            "alpha": alpha,
+            "beta": beta,
+            "trace_decay": trace_decay,
+            "regularization": regularization,
+            "theta0": theta0,
+            "omega0": omega0,
+            "action_masks": action_masks,
+        }
         self.seed = secrets.randbits(31) if seed is None else checks.count("seed", seed, 0, 2**32 - 1)
         self.tensorboard_log, self.verbose = tensorboard_log, verbose
         self.logger: Any = Logger(verbose=verbose)
@@ -154,7 +178,11 @@ class Agent:
         if "low" in encoder.arguments and not np.all(encoder.arguments.get("discrete", False)):
             described |= {bound: encoder.arguments[bound].tolist() for bound in ("low", "high")}
         unused = () if self.corrected else ("beta", "regularization")
-        return described | {name: value for name, value in self.brain.settings.describe().items() if name not in unused} | {"seed": self.seed}
+        return (
+            described
+            | {name: value for name, value in self.brain.settings.describe().items() if name not in unused}
+            | {"seed": self.seed}
+        )
 
     def objective(self) -> Objective | None:
         """The exact objective of this agent on its environment, or None if the model is not known."""
@@ -163,7 +191,12 @@ class Agent:
     # Using it
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True, action_masks: Any = None
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, None]:
         """The greedy action, or a draw from the target policy, for one observation or a batch.
 
@@ -184,9 +217,15 @@ class Agent:
     # Learning
 
     def learn(
-        self, total_timesteps: int, callback: Any = None, log_interval: int | None = None, tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True, progress_bar: bool = False, random_stop: bool = False,
-    ) -> Self:  # fmt: skip
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        log_interval: int | None = None,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+        random_stop: bool = False,
+    ) -> Self:
         """Learn from `total_timesteps` more steps of the environment.
 
         Args:
@@ -215,7 +254,9 @@ class Agent:
             raise ValueError("learn needs an environment: pass env= to the constructor or to load, or call set_env")
         brain, stream = self.brain, self._stream
         if stream is None:
-            stream = open_stream(self.env, brain.weights, brain.settings, brain.readout)
+            stream = (VectorStream if is_vector(self.env) else SingleStream)(
+                self.env, brain.weights, brain.settings, brain.readout
+            )
             stream.start(int(brain.rng(_RESET_SEEDS).integers(2**31)) if brain.online else brain.seed)
             if not restart and isinstance(stream, SingleStream):
                 stream.resume(brain.unfinished)
@@ -225,9 +266,15 @@ class Agent:
         return stream
 
     def learn_offline(
-        self, data: Any, epochs: int | None = None, callback: Any = None, log_interval: int | None = None,
-        tb_log_name: str | None = None, reset_num_timesteps: bool = True, progress_bar: bool = False,
-    ) -> Self:  # fmt: skip
+        self,
+        data: Any,
+        epochs: int | None = None,
+        callback: Any = None,
+        log_interval: int | None = None,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
         """Learn from `Transitions`, a Minari dataset or its id, in order, `epochs` times over.
 
         By default it makes about two million updates, in at most 200 epochs. `coverage` then says how
@@ -253,11 +300,29 @@ class Agent:
             return
         observations, actions = data.spaces()
         if np.ndim(table := self._chosen["features"]) == 3:  # the array knows states that the data may lack
-            observations, actions = data.observation_space or gym.spaces.Discrete(len(table)), data.action_space or gym.spaces.Discrete(len(table[0]))
-        self._brain = Brain.new(observations, actions, self._chosen, {}, lambda: data.some_observations(SAMPLE_STEPS), self.seed, self.corrected)
+            observations, actions = (
+                data.observation_space or gym.spaces.Discrete(len(table)),
+                data.action_space or gym.spaces.Discrete(len(table[0])),
+            )
+        self._brain = Brain.new(
+            observations,
+            actions,
+            self._chosen,
+            {},
+            lambda: data.some_observations(SAMPLE_STEPS),
+            self.seed,
+            self.corrected,
+        )
 
     def _train(
-        self, stream: Stream, stop: int, callbacks: Callbacks, interval: int | None, name: str | None, restart: bool, progress_bar: bool
+        self,
+        stream: Stream,
+        stop: int,
+        callbacks: Callbacks,
+        interval: int | None,
+        name: str | None,
+        restart: bool,
+        progress_bar: bool,
     ) -> None:
         name = name or self.log_name
         if not self._users_logger:
@@ -290,7 +355,9 @@ class Agent:
         loop, brain = self._own_loop, self.brain
         if loop is None or (masked and not loop.learner.spec.masked):
             learner = Learner(brain.weights, brain.settings, brain.readout, 1, masked)
-            saved = {name.removeprefix(_OWN): value for name, value in brain.unfinished.items() if name.startswith(_OWN)}
+            saved = {
+                name.removeprefix(_OWN): value for name, value in brain.unfinished.items() if name.startswith(_OWN)
+            }
             if episode := loop.learner.episode() if loop else saved:
                 learner.resume_episode(episode)
             self._own_loop = loop = OwnLoop(learner, brain.action_space)
@@ -301,12 +368,21 @@ class Agent:
         return self._loop(action_masks is not None).act(observation, action_masks)
 
     def update(
-        self, observation: Any, action: Any, reward: float, next_observation: Any, terminated: bool, truncated: bool = False,
-        action_masks: Any = None, next_action_masks: Any = None,
-    ) -> None:  # fmt: skip
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool,
+        truncated: bool = False,
+        action_masks: Any = None,
+        next_action_masks: Any = None,
+    ) -> None:
         """Learn from one transition."""
         loop = self._loop(action_masks is not None or next_action_masks is not None)
-        loop.update(observation, action, reward, next_observation, terminated, truncated, action_masks, next_action_masks)
+        loop.update(
+            observation, action, reward, next_observation, terminated, truncated, action_masks, next_action_masks
+        )
         self._brain.online, self._brain.coverage = True, None  # type: ignore[union-attr]
 
     # What Stable-Baselines3's tools call
@@ -317,9 +393,14 @@ class Agent:
             self._brain.check_fits(env)
         else:
             self._brain = Brain.new(
-                *spaces_of(env), self._chosen, brought_settings(env), lambda: sample_observations(env),
-                self.seed, self.corrected, normalizes(env),
-            )  # fmt: skip
+                *spaces_of(env),
+                self._chosen,
+                brought_settings(env),
+                lambda: sample_observations(env),
+                self.seed,
+                self.corrected,
+                normalizes(env),
+            )
         self.env, self._stream, self._vector_view = env, None, None
 
     def get_env(self) -> Any:
@@ -359,8 +440,7 @@ class Agent:
             brain.unfinished = self._stream.unfinished()
         if self._own_loop:
             brain.unfinished |= {_OWN + name: value for name, value in self._own_loop.learner.episode().items()}
-        document, arrays = model.pack(brain)
-        write_archive(path, {"algorithm": self.algorithm, "log_folder": self._log_folder_name, **document}, arrays)
+        model.write_model(path, brain, self._log_folder_name)
 
     @_Constructor
     def load(cls, path: Location, env: Any = None, **changes: Any) -> Self:
@@ -369,27 +449,13 @@ class Agent:
         `changes` are constructor arguments: the functions that the agent was made with, which a file
         never holds; `tensorboard_log` and `verbose`; or a new step size, policy, γ, λ or κ.
         """
-        document, arrays = read_archive(path)
-        with damage_reported(path):
-            kind, needed = AGENTS[document["algorithm"]], list(map(str, document["pass_again"]))
+        saved = model.SavedModel(path)
+        kind = GreedyGQAgent if saved.corrected else QLearningAgent
         if not (issubclass(kind, cls) or issubclass(cls, kind)):  # type: ignore[arg-type]
             raise ValueError(f"{path} holds a {kind.__name__}: load it with {kind.__name__}.load")
-        if missing := [name for name in needed if changes.get(name) is None]:
-            raise ValueError(
-                f"{path} was made with your own code as {' and '.join(missing)}, and a saved model holds no code. "
-                f"Pass it again: load(path, {', '.join(f'{name}=...' for name in missing)})"
-            )
-        if fixed := {"features", "theta0", "omega0", "seed"}.intersection(changes).difference(needed):
-            raise ValueError(f"A saved model's {' and '.join(sorted(fixed))} cannot be changed")
-        agent = (kind if cls is Agent else cls)(**changes)  # type: ignore[operator]
-        with damage_reported(path):
-            readout, action_space = model.unpack_features(document, arrays, changes.get("features"))
-            stored = model.stored_settings(document, arrays)
-            model.unpack_settings(stored, {}, readout)
-        settings = model.unpack_settings(stored, changes, readout)
-        with damage_reported(path):
-            agent._brain = model.unpack(document, arrays, readout, action_space, settings, kind.corrected)
-            agent.seed, agent._log_folder_name = agent._brain.seed, Path(document["log_folder"]).name.strip(".")
+        agent: Any = (kind if cls is Agent else cls)(**changes)  # type: ignore[operator]
+        agent._brain = saved.brain(changes)
+        agent.seed, agent._log_folder_name = agent._brain.seed, saved.log_folder
         if env is not None:
             agent.set_env(env)
         return agent
@@ -428,6 +494,3 @@ class QLearningAgent(Agent):
     """The same code without ω, so `beta`, `regularization` and `omega0` have no effect."""
 
     algorithm, corrected, log_name = "q-learning", False, "QLearning"
-
-
-AGENTS: dict[str, type[Agent]] = {kind.algorithm: kind for kind in (GreedyGQAgent, QLearningAgent)}

@@ -44,16 +44,24 @@ class Brain:
 
     @classmethod
     def new(
-        cls, observation_space: spaces.Space, action_space: Any, chosen: dict[str, Any], brought: dict[str, Any],
-        sample: Callable[[], Any], seed: int, corrected: bool, normalized: bool = False,
-    ) -> Brain:  # fmt: skip
+        cls,
+        observation_space: spaces.Space,
+        action_space: Any,
+        chosen: dict[str, Any],
+        brought: dict[str, Any],
+        sample: Callable[[], Any],
+        seed: int,
+        corrected: bool,
+        normalized: bool = False,
+    ) -> Brain:
         """`chosen` holds the user's arguments, and `brought` the environment's."""
         n_actions, wrapper = count_actions(action_space), source_fingerprint(observation_space)
         features = brought.get("features") if chosen["features"] is None and not wrapper else chosen["features"]
         readout = choose_features(features, observation_space, n_actions, sample, normalized)
         settings = resolve(chosen, brought, raw_space(observation_space), readout)
         theta, omega = (
-            initial_weights(name, chosen[name], brought.get(name), readout.encoder.n_weights) for name in ("theta0", "omega0")
+            initial_weights(name, chosen[name], brought.get(name), readout.encoder.n_weights)
+            for name in ("theta0", "omega0")
         )
         weights, predict_rng = _seeded(settings, theta, omega if corrected else None, seed)
         return cls(observation_space, action_space, readout, settings, weights, seed, predict_rng, normalized, wrapper)
@@ -66,7 +74,10 @@ class Brain:
 
     def check_fits(self, env: Any) -> None:
         observations, actions = spaces_of(env)
-        for what, ours, theirs in (("observation", self.observation_space, observations), ("action", self.action_space, actions)):
+        for what, ours, theirs in (
+            ("observation", self.observation_space, observations),
+            ("action", self.action_space, actions),
+        ):
             if not same_space(ours, theirs):
                 raise ValueError(
                     f"The environment does not match the model: its {what} space is {checks.brief(theirs)}, "
@@ -75,11 +86,16 @@ class Brain:
         if source_fingerprint(observations) != self.wrapper:
             raise ValueError("The environment does not match the model: its feature wrapper has other settings")
         if normalizes(env) != self.normalized:
-            raise ValueError(f"The model was trained {'with' if self.normalized else 'without'} VecNormalize on observations; do the same here")
+            raise ValueError(
+                f"The model was trained {'with' if self.normalized else 'without'} "
+                "VecNormalize on observations; do the same here"
+            )
 
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream that depends on the seed and on how much has been learnt, and disturbs no other."""
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(purpose, int(self.weights.status["draws"]))))
+        return np.random.default_rng(
+            np.random.SeedSequence(self.seed, spawn_key=(purpose, int(self.weights.status["draws"])))
+        )
 
     def decide(self, rows: np.ndarray, deterministic: bool, action_masks: Any) -> np.ndarray:
         """Actions, counting from 0."""

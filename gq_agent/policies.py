@@ -7,13 +7,12 @@ action has q = −∞.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from gq_agent import checks
-from gq_agent.core.jit import Compiled, Scratch, inline, rarely
+from gq_agent.core.jit import Compiled, Scratch, inline, once, rarely
 from gq_agent.notation import Named
 from gq_agent.schedules import Constant, Schedule, as_schedule
 
@@ -58,12 +57,12 @@ class Policy(Named):
         raise NotImplementedError
 
 
-@functools.cache
+@once
 def policy_code(kind: type[Policy], n_actions: int, masked: bool) -> PolicyCode:
     return kind.compile(n_actions, masked)
 
 
-@functools.cache
+@once
 def _summaries(n_actions: int, masked: bool) -> tuple[Compiled, Compiled, Compiled]:
     """The largest action value, the number of allowed actions, and the mean of q under a policy."""
 
@@ -150,7 +149,7 @@ class EpsilonGreedy(Policy):
         return PolicyCode(probabilities, backup)
 
 
-@functools.cache
+@once
 def _boltzmann(n_actions: int, masked: bool) -> Compiled:
     largest, _, _ = _summaries(n_actions, masked)
 

@@ -61,8 +61,11 @@ class Schedule(Named):
     def steady(self) -> float:
         """The rate for a loop of unknown length: the mean over a run of `OPEN_ENDED_STEPS`."""
         pieces = list(self.segments(0, OPEN_ENDED_STEPS))
-        return float(np.dot([p.at((p.start + p.end) / 2) for p in pieces],
-                            [(p.end - p.start) / OPEN_ENDED_STEPS for p in pieces]))  # fmt: skip
+        return float(
+            np.dot(
+                [p.at((p.start + p.end) / 2) for p in pieces], [(p.end - p.start) / OPEN_ENDED_STEPS for p in pieces]
+            )
+        )
 
     def draw_step(self, first: int, total: int, rng: np.random.Generator) -> int:
         """Theorem 1's M: a step count in (first, total], with P(M = k) ∝ the rate of step k."""

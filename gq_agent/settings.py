@@ -108,7 +108,12 @@ def _is_discrete(space: spaces.Space) -> bool:
 
 def _suited(given: dict[str, Any], published: bool, space: spaces.Space, readout: Readout) -> dict[str, Any]:
     if published:  # Algorithm 1, with the step sizes that give Theorem 1's best bound
-        return {"target_policy": Softmax(1.0), "alpha": HorizonPower(2 / 3), "beta": HorizonPower(1 / 3), "trace_decay": 0.0}
+        return {
+            "target_policy": Softmax(1.0),
+            "alpha": HorizonPower(2 / 3),
+            "beta": HorizonPower(1 / 3),
+            "trace_decay": 0.0,
+        }
     tabular = _is_discrete(space) and np.all(readout.encoder.arguments.get("discrete", True))
     step = 0.5 / max(readout.encoder.largest_norm**2, 1.0)
     suited = {
@@ -126,7 +131,9 @@ def _suited(given: dict[str, Any], published: bool, space: spaces.Space, readout
     return suited
 
 
-def resolve(chosen: dict[str, Any], brought: dict[str, Any], space: spaces.Space, readout: Readout, n_states: int | None = None) -> Settings:
+def resolve(
+    chosen: dict[str, Any], brought: dict[str, Any], space: spaces.Space, readout: Readout, n_states: int | None = None
+) -> Settings:
     """`space` is the observation space before any feature wrapper."""
     given = brought | {name: value for name, value in chosen.items() if value is not None}
     values = {"gamma": 0.99, "regularization": 0.0, "action_masks": False}

@@ -30,7 +30,12 @@ def scalars(folder):
 def random_mdp(seed, n_states=4, n_actions=2, ending=0.0):
     rng = np.random.default_rng(seed)
     shape = n_states, n_actions, n_states
-    return FiniteMDP(rng.dirichlet(np.ones(n_states), shape[:2]), rng.normal(size=shape), rng.dirichlet(np.ones(n_states)), rng.random(shape) < ending)
+    return FiniteMDP(
+        rng.dirichlet(np.ones(n_states), shape[:2]),
+        rng.normal(size=shape),
+        rng.dirichlet(np.ones(n_states)),
+        rng.random(shape) < ending,
+    )
 
 
 def logged(env, n_steps, choose=None, seed=0, **options):

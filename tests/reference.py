@@ -20,11 +20,26 @@ def target(q, name, parameter=0.0, mask=None):
         pi = softmax(parameter * q)
         return pi @ q, pi * (1 + parameter * (q - pi @ q)), pi
     value = (logsumexp(parameter * q) - np.log(len(q))) / parameter
-    root = brentq(lambda b: softmax(b * q) @ (q - value), 0, parameter, xtol=1e-14) if np.ptp(q) > 1e-6 else parameter / 2
+    root = (
+        brentq(lambda b: softmax(b * q) @ (q - value), 0, parameter, xtol=1e-14) if np.ptp(q) > 1e-6 else parameter / 2
+    )
     return value, softmax(parameter * q), softmax(root * q)
 
 
-def learn(transitions, phi, behavior, policy, theta, omega, gamma, alpha, beta, trace_decay=0.0, regularization=0.0, masks=None):
+def learn(
+    transitions,
+    phi,
+    behavior,
+    policy,
+    theta,
+    omega,
+    gamma,
+    alpha,
+    beta,
+    trace_decay=0.0,
+    regularization=0.0,
+    masks=None,
+):
     """`phi(s)` has shape (A, N), and `behavior(s, q)` gives b(·|s). With no ω this is Q-learning."""
     trace = np.zeros_like(theta)
     for state, action, reward, after, terminated, truncated in transitions:

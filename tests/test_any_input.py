@@ -19,8 +19,15 @@ from gq_agent import Agent, DivergenceError, FiniteMDP, GreedyGQAgent, Objective
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 ENVS = st.sampled_from(["MDP3", "gq/MountainCar-v0", "FrozenLake-v1", "Blackjack-v1"])
 NUMBERS = st.one_of(st.integers(-3, 6), st.integers(), st.floats(), st.booleans(), st.just(10**400))
-PLAIN = st.recursive(NUMBERS | st.none() | st.text(max_size=4), lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=2), inner, max_size=2), max_leaves=6)
-ARRAYS = arrays.arrays(st.sampled_from(["f8", "f4", ">f8", "i8", "u1", "?", "c16", "U2"]), arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4))
+PLAIN = st.recursive(
+    NUMBERS | st.none() | st.text(max_size=4),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
+    max_leaves=6,
+)
+ARRAYS = arrays.arrays(
+    st.sampled_from(["f8", "f4", ">f8", "i8", "u1", "?", "c16", "U2"]),
+    arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4),
+)
 ANYTHING = st.one_of(PLAIN, ARRAYS, ARRAYS.map(np.transpose), st.lists(NUMBERS, max_size=4).map(tuple))
 clear_errors = functools.partial(contextlib.suppress, ValueError, TypeError, DivergenceError)
 
@@ -33,7 +40,9 @@ def sound(agent):
 def test_predict(name, observation, mask, deterministic):
     agent = GreedyGQAgent(name)
     with clear_errors():
-        assert np.isin(agent.predict(observation, deterministic=deterministic, action_masks=mask)[0], range(agent.action_space.n)).all()
+        assert np.isin(
+            agent.predict(observation, deterministic=deterministic, action_masks=mask)[0], range(agent.action_space.n)
+        ).all()
     with clear_errors():
         assert np.isfinite(agent.q_values(observation)).all()
     with clear_errors():
@@ -51,7 +60,25 @@ def test_update(name, position, value):
     assert sound(agent)
 
 
-@given(st.sampled_from(["features", "target_policy", "behavior_policy", "gamma", "alpha", "beta", "trace_decay", "regularization", "theta0", "omega0", "seed", "action_masks"]), ANYTHING)
+@given(
+    st.sampled_from(
+        [
+            "features",
+            "target_policy",
+            "behavior_policy",
+            "gamma",
+            "alpha",
+            "beta",
+            "trace_decay",
+            "regularization",
+            "theta0",
+            "omega0",
+            "seed",
+            "action_masks",
+        ]
+    ),
+    ANYTHING,
+)
 def test_settings(name, value):
     with clear_errors():
         assert sound(GreedyGQAgent("MDP3", **{name: value}).learn(20))
@@ -117,7 +144,11 @@ def use(data, name):
 def test_a_model_with_damaged_bytes_is_refused_or_intact(name, data):
     damaged = bytearray(saved(name))
     place = data.draw(st.integers(0, len(damaged) - 1))
-    damaged[place:] = b"" if data.draw(st.booleans()) else bytes([damaged[place] ^ data.draw(st.integers(1, 255))]) + damaged[place + 1 :]
+    damaged[place:] = (
+        b""
+        if data.draw(st.booleans())
+        else bytes([damaged[place] ^ data.draw(st.integers(1, 255))]) + damaged[place + 1 :]
+    )
     agent = use(damaged, name)
     assert agent is None or (agent.theta == use(saved(name), name).theta).all()
 
@@ -146,8 +177,13 @@ def test_a_model_with_a_wrong_entry(name, data):
 @given(st.data())
 def test_an_edited_mdp_file(data):
     words = (ROOT / "examples" / "theta_to_2theta.toml").read_text(encoding="utf-8").partition("to 0.")[2].split(" ")
-    edits = st.sampled_from(["", "[]", "{}", "[[]]", '"*"', "-1", "nan", "1e999", "true", "2020-01-01", '"1/0"', '"x"', "[1,2]", "9" * 30]) | st.sampled_from(words)
-    place = data.draw(st.sampled_from([number + 1 for number, word in enumerate(words) if word == "="]) | st.integers(0, len(words) - 1))
+    edits = st.sampled_from(
+        ["", "[]", "{}", "[[]]", '"*"', "-1", "nan", "1e999", "true", "2020-01-01", '"1/0"', '"x"', "[1,2]", "9" * 30]
+    ) | st.sampled_from(words)
+    place = data.draw(
+        st.sampled_from([number + 1 for number, word in enumerate(words) if word == "="])
+        | st.integers(0, len(words) - 1)
+    )
     tail = "," if words[place].endswith(",") else "\n" + words[place].partition("\n")[2] if "\n" in words[place] else ""
     words[place] = data.draw(edits) + tail
     Path("edited.toml").write_text(" ".join(words), encoding="utf-8")

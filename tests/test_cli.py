@@ -19,25 +19,57 @@ TRAIN = [sys.executable, str(ROOT / "train.py")]
 
 
 def test_the_main_job_needs_no_torch():
-    done = subprocess.run([sys.executable, "-X", "importtime", *TRAIN[1:], "--env", "MDP3"], capture_output=True, text=True, check=True)
-    assert all(word in done.stdout for word in ("J(θ)", "‖∇J‖²", "tracking error", "steps a second", "tensorboard --logdir logs"))
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *TRAIN[1:], "--env", "MDP3"], capture_output=True, text=True, check=True
+    )
+    assert all(
+        word in done.stdout
+        for word in ("J(θ)", "‖∇J‖²", "tracking error", "steps a second", "tensorboard --logdir logs")
+    )
     assert not {"torch", "stable_baselines3"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     folder = Path("logs/MDP3_greedy-gq_1")
     curve = scalars(folder)["exact/J"]
     assert curve[100_000] < curve[0] / 10 and GreedyGQAgent.load(folder / "model.zip").num_timesteps == 100_000
-    assert json.loads((folder / "settings.json").read_text())["gamma"] == 0.95 and np.asarray(Image.open(folder / "curves.png")).std() > 10
+    assert (
+        json.loads((folder / "settings.json").read_text())["gamma"] == 0.95
+        and np.asarray(Image.open(folder / "curves.png")).std() > 10
+    )
 
 
 def test_help_loads_neither_numba_nor_gymnasium():
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "gq_agent", "train", "--help"], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "gq_agent", "train", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert "--trace-decay" in done.stdout and "numba" not in done.stderr and "gymnasium" not in done.stderr
 
 
 def test_every_setting_reaches_the_agent(cli):
     np.save("features.npy", features := np.random.default_rng(0).random((4, 2, 2)) / 2)
-    arguments = "--target-policy mellowmax:3 --behavior-policy 0.2,0.8 --gamma 0.5 --alpha linear:0.1 --beta 0.05 --trace-decay 0.5 --theta0 3,4 --omega0 1"
-    summary = cli("train", "--env", "mdp1", "--algo", "qrc", "--features", "features.npy", "--steps", "1e3", "--seed", 5, *arguments.split(), "--json")[1]
-    expected = GreedyGQAgent("MDP1", features, "mellowmax:3", [0.2, 0.8], 0.5, "linear:0.1", 0.05, 0.5, 1.0, [3, 4], 1, 5).learn(1000)
+    arguments = (
+        "--target-policy mellowmax:3 --behavior-policy 0.2,0.8 --gamma 0.5 --alpha "
+        "linear:0.1 --beta 0.05 --trace-decay 0.5 --theta0 3,4 --omega0 1"
+    )
+    summary = cli(
+        "train",
+        "--env",
+        "mdp1",
+        "--algo",
+        "qrc",
+        "--features",
+        "features.npy",
+        "--steps",
+        "1e3",
+        "--seed",
+        5,
+        *arguments.split(),
+        "--json",
+    )[1]
+    expected = GreedyGQAgent(
+        "MDP1", features, "mellowmax:3", [0.2, 0.8], 0.5, "linear:0.1", 0.05, 0.5, 1.0, [3, 4], 1, 5
+    ).learn(1000)
     assert (GreedyGQAgent.load(summary["model"]).theta == expected.theta).all()
 
 
@@ -45,19 +77,38 @@ def test_every_setting_reaches_the_agent(cli):
 def test_divergence_is_a_result(cli, arguments):
     status, out, _ = cli("train", *arguments.split(), "--seed", 0)
     (folder,) = Path("logs").iterdir()
-    assert status == 0 and "Diverged" in out and max(scalars(folder)["train/theta_norm"].values()) > 1e6 and (folder / "curves.png").exists()
+    assert (
+        status == 0
+        and "Diverged" in out
+        and max(scalars(folder)["train/theta_norm"].values()) > 1e6
+        and (folder / "curves.png").exists()
+    )
 
 
 @pytest.mark.parametrize(
     ("arguments", "word"),
     [
-        ("train --env MPD3", "MDP3"), ("train --env MDP3 --steps -5", "steps"), ("train --env MDP3 --steps ten", "ten"),
-        ("train --env MDP3 --alpha nan", "alpha"), ("train --env MDP3 --alpha fast", "alpha"), ("train --env MDP3 --gamma 1.5", "gamma"),
-        ("train --env MDP3 --seed -1", "seed"), ("train --env MDP3 --algo sarsa", "sarsa"), ("train --env MDP3 --alhpa 1", "--alpha"),
-        ("train --env none.toml", "none.toml"), ("train --env Pendulum-v1", "Discrete"), ("train", "--env"), ("train --env Taxi-v3", "Taxi-v4"),
-        ("train --resume nowhere", "nowhere"), ("evaluate nowhere", "nowhere"), ("train --env MDP3 --env-option colour=red", "colour"),
-        ("sweep --env MDP3 --alpha 0.1 -1", "alpha"), ("sweep --env MDP3 --seeds 0", "seeds"), ("compare --env MDP3 --beta 0.1 0.2", "sweep"),
-        ("sweep --env MDP3 --alpha 1 2 --seeds 900000", "limit"), ("reproduce figure2", "figure1"),
+        ("train --env MPD3", "MDP3"),
+        ("train --env MDP3 --steps -5", "steps"),
+        ("train --env MDP3 --steps ten", "ten"),
+        ("train --env MDP3 --alpha nan", "alpha"),
+        ("train --env MDP3 --alpha fast", "alpha"),
+        ("train --env MDP3 --gamma 1.5", "gamma"),
+        ("train --env MDP3 --seed -1", "seed"),
+        ("train --env MDP3 --algo sarsa", "sarsa"),
+        ("train --env MDP3 --alhpa 1", "--alpha"),
+        ("train --env none.toml", "none.toml"),
+        ("train --env Pendulum-v1", "Discrete"),
+        ("train", "--env"),
+        ("train --env Taxi-v3", "Taxi-v4"),
+        ("train --resume nowhere", "nowhere"),
+        ("evaluate nowhere", "nowhere"),
+        ("train --env MDP3 --env-option colour=red", "colour"),
+        ("sweep --env MDP3 --alpha 0.1 -1", "alpha"),
+        ("sweep --env MDP3 --seeds 0", "seeds"),
+        ("compare --env MDP3 --beta 0.1 0.2", "sweep"),
+        ("sweep --env MDP3 --alpha 1 2 --seeds 900000", "limit"),
+        ("reproduce figure2", "figure1"),
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(cli, arguments, word):
@@ -72,7 +123,10 @@ def test_an_unwritable_log_folder(cli):
 
 
 def test_runs_started_together_get_their_own_folders():
-    runs = [subprocess.Popen([*TRAIN, "--env", "MDP3", "--seed", str(seed), "--steps", "100"], stdout=subprocess.DEVNULL) for seed in range(3)]
+    runs = [
+        subprocess.Popen([*TRAIN, "--env", "MDP3", "--seed", str(seed), "--steps", "100"], stdout=subprocess.DEVNULL)
+        for seed in range(3)
+    ]
     assert [run.wait() for run in runs] == [0] * 3
     assert sorted(GreedyGQAgent.load(path).seed for path in Path("logs").glob("*/model.zip")) == [0, 1, 2]
 
@@ -81,7 +135,9 @@ def test_a_full_disk_loses_no_earlier_model(cli):
     folder = Path(cli("train", "--env", "gq/MountainCar-v0", "--steps", 20_000, "--json")[1]["folder"])
     earlier = (folder / "model.zip").read_bytes()
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))  # noqa: E731
-    done = subprocess.run([*TRAIN, "--resume", folder, "--steps", "1000"], preexec_fn=limit, capture_output=True, text=True)
+    done = subprocess.run(
+        [*TRAIN, "--resume", folder, "--steps", "1000"], preexec_fn=limit, capture_output=True, text=True
+    )
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert (folder / "model.zip").read_bytes() == earlier and not list(folder.glob(".*"))
 
@@ -89,7 +145,11 @@ def test_a_full_disk_loses_no_earlier_model(cli):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_to_the_same_weights(cli, number):
     steps, model = 60_000_000, Path("logs/MDP3_greedy-gq_1/model.zip")
-    run = subprocess.Popen([*TRAIN, "--env", "MDP3", "--seed", "0", "--steps", str(steps), "--checkpoint-seconds", "0.05"], stdout=subprocess.PIPE, text=True)
+    run = subprocess.Popen(
+        [*TRAIN, "--env", "MDP3", "--seed", "0", "--steps", str(steps), "--checkpoint-seconds", "0.05"],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
     while not model.exists():
         assert run.poll() is None
         time.sleep(0.005)
@@ -114,7 +174,8 @@ def test_a_signal_interrupts_an_environment_that_hangs():
             self.calls += 1
             if self.calls == 10:
                 os.kill(os.getpid(), signal.SIGTERM)
-                time.sleep(600)
+                time.sleep(60)
+                raise AssertionError("not interrupted")
             return self.env.step(action)
 
     summary = train(Hanging(make_env("MDP3")))

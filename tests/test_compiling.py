@@ -23,7 +23,9 @@ def run():
 
     def run(**variables):
         environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
-        done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True, env=environment)
+        done = subprocess.run(
+            [sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True, env=environment
+        )
         assert done.stdout.startswith(str(Path.cwd()))
         return done.stdout, "Compiling" in done.stderr
 
@@ -34,7 +36,10 @@ def test_an_edit_in_any_file_is_compiled(run):
     first, compiled = run()
     assert compiled and run() == (first, False)
     seen = {first}
-    for path, old, new in (("gq_agent/core/update.py", "delta = reward", "delta = 2 * reward"), ("gq_envs/finite.py", "return outcome.reward", "return -outcome.reward")):
+    for path, old, new in (
+        ("gq_agent/core/update.py", "delta = reward", "delta = 2 * reward"),
+        ("gq_envs/finite.py", "return outcome.reward", "return -outcome.reward"),
+    ):
         Path(path).write_text(Path(path).read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
         seen.add(last := run()[0])
     assert len(seen) == 3

@@ -37,8 +37,16 @@ def test_contract(name):
 @pytest.mark.parametrize("name", CLASSIC)
 def test_physics_matches_gymnasium_transition_by_transition(name):
     ours, theirs, rng = gym.make(f"gq/{name}"), gym.make(name), np.random.default_rng(0)
-    assert (ours.observation_space, ours.action_space, ours.spec.max_episode_steps) == (theirs.observation_space, theirs.action_space, theirs.spec.max_episode_steps)
-    low, high = {"Mou": ([-1.2, -0.07], [0.6, 0.07]), "Car": ([-2.5, -3, -0.22, -3], [2.5, 3, 0.22, 3]), "Acr": ([-3.14, -3.14, -12, -28], [3.14, 3.14, 12, 28])}[name[:3]]
+    assert (ours.observation_space, ours.action_space, ours.spec.max_episode_steps) == (
+        theirs.observation_space,
+        theirs.action_space,
+        theirs.spec.max_episode_steps,
+    )
+    low, high = {
+        "Mou": ([-1.2, -0.07], [0.6, 0.07]),
+        "Car": ([-2.5, -3, -0.22, -3], [2.5, 3, 0.22, 3]),
+        "Acr": ([-3.14, -3.14, -12, -28], [3.14, 3.14, 12, 28]),
+    }[name[:3]]
     ends = 0
     for state in rng.uniform(low, high, (3000, len(low))):
         action, steps = int(rng.integers(ours.action_space.n)), []
@@ -90,7 +98,15 @@ def test_a_state_outside_the_model_is_refused():
         make_env("MDP1").unwrapped.state = 4
 
 
-@pytest.mark.parametrize(("name", "expected"), [("mdp3", "gq/MDP3-v0"), ("BAIRD", "gq/Baird-v0"), ("mountaincar", "MountainCar-v0"), ("gq/cartpole", "gq/CartPole-v1")])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("mdp3", "gq/MDP3-v0"),
+        ("BAIRD", "gq/Baird-v0"),
+        ("mountaincar", "MountainCar-v0"),
+        ("gq/cartpole", "gq/CartPole-v1"),
+    ],
+)
 def test_names(name, expected):
     assert make_env(name).spec.id == expected
 
@@ -113,7 +129,9 @@ def show(state, drift, out):
 
 def test_a_users_simulator_gets_the_fused_loop():
     def make():
-        return gym.wrappers.TimeLimit(CompiledEnv(Dynamics(start, walk, show), gym.spaces.Box(0.0, 1.2, (1,)), 2, [0.0], 0.1), 30)
+        return gym.wrappers.TimeLimit(
+            CompiledEnv(Dynamics(start, walk, show), gym.spaces.Box(0.0, 1.2, (1,)), 2, [0.0], 0.1), 30
+        )
 
     fused, stepped = (GreedyGQAgent(env, seed=0).learn(5000) for env in (make(), Unknown(make())))
     assert fused.open_stream(False).fused and not stepped.open_stream(False).fused

@@ -31,17 +31,25 @@ def rows(path):
 
 
 def stored(path):
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as connection:
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as connection,
+    ):
         return connection.execute("SELECT count(*) FROM runs").fetchone()[0]
     return 0
 
 
 def test_a_trial_is_what_the_agent_itself_does():
     report = sweep("MDP3", GRID, seeds=3, steps=1001, points=10)
-    arrays, agent = report.results.arrays(), GreedyGQAgent("MDP3", alpha=0.1, target_policy="softmax:1", seed=2).learn(1001)
+    arrays, agent = (
+        report.results.arrays(),
+        GreedyGQAgent("MDP3", alpha=0.1, target_policy="softmax:1", seed=2).learn(1001),
+    )
     assert arrays["J"].shape == (4, 3, 11) and arrays["steps"][0, -1] == 1001
     assert arrays["J"][2, 2, -1] == pytest.approx(agent.objective().value(agent.theta), rel=1e-9)
-    assert arrays["tracking_error"][2, 2, -1] == pytest.approx(agent.objective().tracking_error(agent.theta, agent.omega), rel=1e-9)
+    assert arrays["tracking_error"][2, 2, -1] == pytest.approx(
+        agent.objective().tracking_error(agent.theta, agent.omega), rel=1e-9
+    )
     runs, curves = rows(report.folder / "runs.csv"), rows(report.folder / "curves.csv")
     assert (len(runs), len(curves)) == (12, 132) and (runs[8]["alpha"], runs[8]["seed"]) == ("0.1", "2")
     assert float(runs[8]["final_J"]) == float(curves[98]["J"]) == np.load(report.folder / "results.npz")["J"][2, 2, -1]
@@ -50,8 +58,16 @@ def test_a_trial_is_what_the_agent_itself_does():
 
 def test_a_sweep_extends_and_never_mixes(examples):
     new = lambda *arguments, **options: sweep(*arguments, **{"seeds": 2, "steps": 200} | options).summary["new_runs"]  # noqa: E731
-    assert [new("MDP3", GRID), new("mdp3", GRID), new("MDP3", GRID, seeds=3), new("MDP3", GRID | {"alpha": ["0.1", 0.2]})] == [8, 0, 4, 4]
-    assert [new("MDP3", GRID, **change) for change in ({"steps": 201}, {"gamma": 0.5}, {"theta0": [1, 3]}, {"env_options": {"feature_seed": 1}})] == [8] * 4
+    assert [
+        new("MDP3", GRID),
+        new("mdp3", GRID),
+        new("MDP3", GRID, seeds=3),
+        new("MDP3", GRID | {"alpha": ["0.1", 0.2]}),
+    ] == [8, 0, 4, 4]
+    assert [
+        new("MDP3", GRID, **change)
+        for change in ({"steps": 201}, {"gamma": 0.5}, {"theta0": [1, 3]}, {"env_options": {"feature_seed": 1}})
+    ] == [8] * 4
     text = (examples / "river_swim.toml").read_text()
     for content, expected in ((text, 2), (text + "# a comment", 0), (text.replace("0.005", "0.5"), 2)):
         Path("my.toml").write_text(content)
@@ -62,7 +78,12 @@ def test_a_sweep_extends_and_never_mixes(examples):
 
 @pytest.mark.parametrize("name", ["gq/MountainCar-v0", "FrozenLake-v1"])
 def test_results_are_the_same_for_any_number_of_workers(name):
-    assert same(*(sweep(name, {"alpha": [0.1, 0.3]}, 5, 1000, f"logs{workers}", points=5, workers=workers).results for workers in (1, 2)))
+    assert same(
+        *(
+            sweep(name, {"alpha": [0.1, 0.3]}, 5, 1000, f"logs{workers}", points=5, workers=workers).results
+            for workers in (1, 2)
+        )
+    )
 
 
 def test_a_killed_sweep_does_only_the_missing_runs(cli):
@@ -87,7 +108,11 @@ def test_one_failed_run_stops_no_other(fatal, monkeypatch):
                 os._exit(1) if fatal else 1 / 0
             return self.env.reset(seed=seed)
 
-    monkeypatch.setitem(gym.registry, "Fragile-v0", gym.envs.registration.EnvSpec("Fragile-v0", lambda: Fragile(gym.make("FrozenLake-v1"))))
+    monkeypatch.setitem(
+        gym.registry,
+        "Fragile-v0",
+        gym.envs.registration.EnvSpec("Fragile-v0", lambda: Fragile(gym.make("FrozenLake-v1"))),
+    )
     report = sweep("Fragile-v0", seeds=4, steps=100, workers=2)
     assert [trial.status for trial in report.results.jobs[0].trials] == ["finished", "failed", "finished", "finished"]
     assert ("died" if fatal else "ZeroDivisionError") in str(report)
@@ -98,17 +123,43 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(examples):
     from distributed import Client
 
     dask, quiet = [sys.executable, "-m", "dask"], {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", str(Path("scheduler.json").absolute())]
+    local = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        str(Path("scheduler.json").absolute()),
+    ]
     Path("elsewhere").mkdir()  # the workers cannot see the MDP file
     shutil.copy(examples / "river_swim.toml", "river.toml")
     processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *local], **quiet)]
-    processes += [subprocess.Popen([*dask, "worker", "--no-nanny", "--nthreads", "1", *local], cwd="elsewhere", **quiet) for _ in range(2)]
+    processes += [
+        subprocess.Popen([*dask, "worker", "--no-nanny", "--nthreads", "1", *local], cwd="elsewhere", **quiet)
+        for _ in range(2)
+    ]
     try:
         with Client(scheduler_file="scheduler.json", timeout=60) as client:
             client.wait_for_workers(2, timeout=60)
             address = client.scheduler.address
-        arguments = "sweep --env river.toml --alpha 0.1 0.2 --seeds 12 --steps 2000000 --points 5".split()
-        processes.append(run := subprocess.Popen([sys.executable, "-m", "gq_agent", *arguments, "--scheduler", address], **quiet))
+        arguments = [
+            "sweep",
+            "--env",
+            "river.toml",
+            "--alpha",
+            "0.1",
+            "0.2",
+            "--seeds",
+            "12",
+            "--steps",
+            "2000000",
+            "--points",
+            "5",
+        ]
+        processes.append(
+            run := subprocess.Popen([sys.executable, "-m", "gq_agent", *arguments, "--scheduler", address], **quiet)
+        )
         while not stored("logs/sweep_river/results.sqlite"):
             assert run.poll() is None
             time.sleep(0.01)
@@ -118,7 +169,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(examples):
         for process in processes:
             process.kill()
             process.wait()
-    assert same(load_results("logs/sweep_river"), sweep("river.toml", {"alpha": [0.1, 0.2]}, 12, 2_000_000, "here", points=5).results)
+    assert same(
+        load_results("logs/sweep_river"),
+        sweep("river.toml", {"alpha": [0.1, 0.2]}, 12, 2_000_000, "here", points=5).results,
+    )
 
 
 def test_format_1_still_opens_and_others_are_refused():
@@ -135,7 +189,7 @@ def test_format_1_still_opens_and_others_are_refused():
         load_results("results.sqlite")
 
 
-def test_text_stays_text_in_csv(monkeypatch):
+def test_text_stays_text_in_csv():
     from gq_agent.experiments.results import _cell
 
     assert [_cell(value) for value in ("=1+1", "@x", -1.5, "plain")] == ["'=1+1", "'@x", -1.5, "plain"]
@@ -145,7 +199,11 @@ def test_baird_side_by_side():
     report = reproduce("baird", seeds=4)
     each = report.summary["algorithms"]
     assert [each[name]["diverged"] for name in ("greedy-gq", "q-learning", "qrc")] == [0, 4, 0]
-    assert each["greedy-gq"]["final_J"].high < 1e-3 and each["qrc"]["final_J"].high < 0.1 and each["q-learning"]["final_J_difference"].low > 1e6
+    assert (
+        each["greedy-gq"]["final_J"].high < 1e-3
+        and each["qrc"]["final_J"].high < 0.1
+        and each["q-learning"]["final_J_difference"].low > 1e6
+    )
     assert scalars(report.folder / "qrc")["exact/J"][100_000] == pytest.approx(each["qrc"]["final_J"].mean)
     assert "4 of 4" in str(report) and report.pictures[0].exists()
 
@@ -157,8 +215,13 @@ def test_runs_that_overflow_stay_in_the_mean():
 
 def test_the_same_seed_sees_the_same_data():
     """With ω held at 0, Greedy-GQ is Q-learning, so any difference would come from the data."""
-    each = compare("Garnet", ["greedy-gq", "q-learning"], 3, 2000, behavior_policy="uniform", beta=0).summary["algorithms"]
-    assert each["q-learning"]["area_J_difference"] == (0, 0, 0) and each["q-learning"]["area_J"].low < each["q-learning"]["area_J"].high
+    each = compare("Garnet", ["greedy-gq", "q-learning"], 3, 2000, behavior_policy="uniform", beta=0).summary[
+        "algorithms"
+    ]
+    assert (
+        each["q-learning"]["area_J_difference"] == (0, 0, 0)
+        and each["q-learning"]["area_J"].low < each["q-learning"]["area_J"].high
+    )
 
 
 def test_tuning_has_one_budget_and_reports_on_fresh_seeds():

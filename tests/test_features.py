@@ -13,14 +13,23 @@ from gq_agent import Fourier, FourierFeatures, GreedyGQAgent, OneHot, OneHotFeat
 HUGE = float(np.finfo(np.float32).max)
 SPACES = {
     "offsets": lambda: Guess(spaces.Discrete(3, start=-1), lambda s: 10 + (s < 0), spaces.Discrete(2, start=10)),
-    "multi-discrete": lambda: Guess(spaces.MultiDiscrete([[2, 3], [2, 2]], start=[[1, -1], [0, 5]]), lambda s: s[0, 1] == 1),
+    "multi-discrete": lambda: Guess(
+        spaces.MultiDiscrete([[2, 3], [2, 2]], start=[[1, -1], [0, 5]]), lambda s: s[0, 1] == 1
+    ),
     "multi-binary": lambda: Guess(spaces.MultiBinary(4), lambda s: s[0] ^ s[3]),
     "many bits": lambda: Guess(spaces.MultiBinary(40), lambda s: s[17]),
     "tuple": lambda: Guess(spaces.Tuple([spaces.Discrete(4), spaces.Discrete(3)]), lambda s: s[0] > s[1]),
-    "nested": lambda: Guess(spaces.Dict(a=spaces.Box(-1, 1, (1,)), b=spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(1)])), lambda s: (s["a"][0] > 0) ^ s["b"][0]),
+    "nested": lambda: Guess(
+        spaces.Dict(a=spaces.Box(-1, 1, (1,)), b=spaces.Tuple([spaces.Discrete(2), spaces.MultiBinary(1)])),
+        lambda s: (s["a"][0] > 0) ^ s["b"][0],
+    ),
     "integer box": lambda: Guess(spaces.Box(-2, 2, (2,), int), lambda s: s.sum() % 2),
-    "unbounded": lambda: Guess(spaces.Box(-np.inf, np.inf, (1,)), lambda s: s[0] > 500, sample=lambda rng: np.float32(rng.normal(500, 0.1, 1))),
-    "huge bounds": lambda: Guess(spaces.Box(-HUGE, HUGE, (1,)), lambda s: s[0] > 0, sample=lambda rng: np.float32(rng.normal(0, 9, 1))),
+    "unbounded": lambda: Guess(
+        spaces.Box(-np.inf, np.inf, (1,)), lambda s: s[0] > 500, sample=lambda rng: np.float32(rng.normal(500, 0.1, 1))
+    ),
+    "huge bounds": lambda: Guess(
+        spaces.Box(-HUGE, HUGE, (1,)), lambda s: s[0] > 0, sample=lambda rng: np.float32(rng.normal(0, 9, 1))
+    ),
     "flat dimension": lambda: Guess(spaces.Box(np.float32([0, 2]), np.float32([1, 2])), lambda s: s[0] > 0.5),
     "thirty dimensions": lambda: Guess(spaces.Box(-1, 1, (5, 6)), lambda s: s[4, 5] > 0),
 }
@@ -56,7 +65,11 @@ def test_tiles_are_shifted_asymmetrically():
 
 def test_fourier_features_are_the_cosines():
     env, point = FourierFeatures(Guess(spaces.Box(-1, 3, (3,), float), None), 4), np.array([0.3, -0.8, 2.9])
-    np.testing.assert_allclose(env.observation(point), np.cos(np.pi * np.array(list(itertools.product(range(5), repeat=3))) @ (point + 1) / 4), atol=1e-13)
+    np.testing.assert_allclose(
+        env.observation(point),
+        np.cos(np.pi * np.array(list(itertools.product(range(5), repeat=3))) @ (point + 1) / 4),
+        atol=1e-13,
+    )
 
 
 def test_bounds_are_sampled_shown_and_can_be_given():

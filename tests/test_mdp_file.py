@@ -34,12 +34,22 @@ def test_what_is_typed_is_what_is_modelled():
     np.testing.assert_allclose(mdp.rewards, [[1, 0.5], [-1, 0.5], [0, 0]])
     np.testing.assert_allclose(mdp.optimal_values(0.9), [1.15 / 0.7, 0.5, 0])
     settings = GreedyGQAgent("problem.toml").settings
-    assert (mdp.initial.tolist(), mdp.state_names[1], settings["gamma"], settings["behavior_policy"]) == ([1, 0, 0], "usé", 0.9, "0.75,0.25")
+    assert (mdp.initial.tolist(), mdp.state_names[1], settings["gamma"], settings["behavior_policy"]) == (
+        [1, 0, 0],
+        "usé",
+        0.9,
+        "0.75,0.25",
+    )
 
 
 @pytest.mark.parametrize(
     "data",
-    [TEXT.replace("\n", "\r\n").encode("utf-8-sig"), TEXT.encode("utf-16"), TEXT.replace('next = "usé"', unicodedata.normalize("NFD", 'next = "usé"')), TEXT.replace("0.333", '"1/3"')],
+    [
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.replace('next = "usé"', unicodedata.normalize("NFD", 'next = "usé"')),
+        TEXT.replace("0.333", '"1/3"'),
+    ],
     ids=["Notepad", "PowerShell", "decomposed accents", "fractions"],
 )
 def test_files_as_people_save_them(data):
@@ -52,7 +62,11 @@ def test_files_as_people_save_them(data):
     ("old", "new", "message"),
     [
         ("0.333, reward", "0.2, reward", "State 'neuf', action 'garder': the probabilities sum to 0.866"),
-        ('next = "usé", reward', 'next = "use", reward', r"Row 4 .*state 'usé', action 'garder'.* unknown state 'use'. Did you mean 'usé'"),
+        (
+            'next = "usé", reward',
+            'next = "use", reward',
+            r"Row 4 .*state 'usé', action 'garder'.* unknown state 'use'. Did you mean 'usé'",
+        ),
         ("reward = 3", "rewrd = 3", "unknown key 'rewrd'. Did you mean 'reward'"),
         ("gamma", "gama", "unknown key 'gama'. Did you mean 'gamma'"),
         ('"*"', '"neuf"', "State 'usé', action 'jeter' has no transitions"),
@@ -62,7 +76,11 @@ def test_files_as_people_save_them(data):
         ('start = "neuf"', 'start = "fin"', "not terminal"),
         ("0.9", "0,9", "line 5"),
         ("0.75", "0.5", "behavior_policy sum to 0.75"),
-        ("gamma = 0.9", 'features = [{ state = "*", action = "garder", values = [1] }]', "action 'jeter' has no features"),
+        (
+            "gamma = 0.9",
+            'features = [{ state = "*", action = "garder", values = [1] }]',
+            "action 'jeter' has no features",
+        ),
     ],
 )
 def test_errors_name_the_place_and_the_value(old, new, message):

@@ -14,17 +14,33 @@ def test_known_values(case):
     env, theta = make_env(case["env"]).unwrapped, KNOWN["theta"]
     objective = Objective(env.mdp, FEATURES, env.agent_defaults["behavior_policy"], policy(*case["target"]), 0.95)
     assert objective.value(theta) == pytest.approx(case["J"], abs=1e-9)
-    np.testing.assert_allclose([objective.gradient(theta), objective.omega_star(theta)], [case["gradient"], case["omega_star"]], rtol=0, atol=1e-9)
-    assert objective.tracking_error(theta, KNOWN["omega"]) == pytest.approx(np.linalg.norm(np.array(case["omega_star"]) - 0.1), abs=1e-9)
+    np.testing.assert_allclose(
+        [objective.gradient(theta), objective.omega_star(theta)],
+        [case["gradient"], case["omega_star"]],
+        rtol=0,
+        atol=1e-9,
+    )
+    assert objective.tracking_error(theta, KNOWN["omega"]) == pytest.approx(
+        np.linalg.norm(np.array(case["omega_star"]) - 0.1), abs=1e-9
+    )
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
 @pytest.mark.parametrize(("seed", "n_features", "time_limit"), [(0, 3, None), (1, 20, None), (2, 3, 4)])
 def test_gradient_matches_finite_differences(target, seed, n_features, time_limit):
     rng = np.random.default_rng(seed)
-    objective = Objective(random_mdp(seed, 5, 3, 0.2), rng.normal(size=(5, 3, n_features)), rng.dirichlet(np.ones(3), 5), policy(*target), 0.9, time_limit)
+    objective = Objective(
+        random_mdp(seed, 5, 3, 0.2),
+        rng.normal(size=(5, 3, n_features)),
+        rng.dirichlet(np.ones(3), 5),
+        policy(*target),
+        0.9,
+        time_limit,
+    )
     theta = rng.normal(size=n_features) / 3
-    differences = [(objective.value(theta + nudge) - objective.value(theta - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(n_features)]
+    differences = [
+        (objective.value(theta + nudge) - objective.value(theta - nudge)) / 2e-6 for nudge in 1e-6 * np.eye(n_features)
+    ]
     np.testing.assert_allclose(objective.gradient(theta), differences, atol=1e-6)
 
 
@@ -63,12 +79,17 @@ def test_large_chains_are_solved_like_small_ones():
     uniform = np.full((3000, 4), 0.25)
     shares, values = occupancy(mdp, uniform, None).sum(axis=1), mdp.optimal_values(0.95)
     np.testing.assert_allclose(mdp.chain(uniform).T @ shares, shares, atol=1e-12)
-    np.testing.assert_allclose((mdp.rewards + 0.95 * (mdp.continuation @ values).reshape(-1, 4)).max(axis=1), values, atol=1e-8)
+    np.testing.assert_allclose(
+        (mdp.rewards + 0.95 * (mdp.continuation @ values).reshape(-1, 4)).max(axis=1), values, atol=1e-8
+    )
 
 
 def test_iterative_projection_agrees_with_the_pseudo_inverse(monkeypatch):
     rng = np.random.default_rng(0)
-    arguments, (theta, omega) = (random_mdp(0), rng.normal(size=(4, 2, 12)), "uniform", Softmax(1), 0.9), rng.normal(size=(2, 1, 12))
+    arguments, (theta, omega) = (
+        (random_mdp(0), rng.normal(size=(4, 2, 12)), "uniform", Softmax(1), 0.9),
+        rng.normal(size=(2, 1, 12)),
+    )
     direct = Objective(*arguments).measure(theta, omega)
     monkeypatch.setattr(projection, "DIRECT_FEATURES", 0)
     for name, value in Objective(*arguments).measure(theta, omega).items():
@@ -78,7 +99,9 @@ def test_iterative_projection_agrees_with_the_pseudo_inverse(monkeypatch):
 def test_an_adaptive_behaviour_policy_is_taken_at_theta():
     mdp, theta = random_mdp(0), np.array([1.0, -2.0])
     table = [reference.target(q, "epsilon-greedy", 0.2)[2] for q in FEATURES @ theta]
-    assert Objective(mdp, FEATURES, "epsilon-greedy:0.2").value(theta) == pytest.approx(Objective(mdp, FEATURES, table).value(theta))
+    assert Objective(mdp, FEATURES, "epsilon-greedy:0.2").value(theta) == pytest.approx(
+        Objective(mdp, FEATURES, table).value(theta)
+    )
 
 
 @pytest.mark.parametrize(("name", "steps"), [("CliffWalking-v1", 13), ("FrozenLake-v1", None), ("Taxi-v4", None)])
@@ -86,7 +109,12 @@ def test_optimal_values_and_regret_on_toy_text(name, steps):
     base = gym.make(name).unwrapped
     mdp, values = FiniteMDP.from_gymnasium(name), np.zeros(base.observation_space.n)
     for _ in range(250):  # value iteration, straight from the table
-        q = np.array([[sum(p * (r + 0.9 * values[s] * (not end)) for p, s, r, end in row) for row in base.P[state].values()] for state in base.P])
+        q = np.array(
+            [
+                [sum(p * (r + 0.9 * values[s] * (not end)) for p, s, r, end in row) for row in base.P[state].values()]
+                for state in base.P
+            ]
+        )
         values = q.max(axis=1)
     np.testing.assert_allclose(mdp.optimal_values(0.9), values, atol=1e-8)
     objective = Objective(mdp, gamma=0.9)

@@ -1,3 +1,4 @@
+import itertools
 import warnings
 
 import gymnasium as gym
@@ -18,11 +19,27 @@ def test_the_logged_next_action_stands_in_for_the_behaviour_policy():
     data = logged("MDP4", 100, max_episode_steps=7)
     steps = [list(step) for step in zip(*(getattr(data, name) for name in COLUMNS), strict=True)]
     steps[-1][-1] = True
-    following = iter([np.eye(2)[after[1]] for step, after in zip(steps, steps[1:], strict=False) if not step[-1]] * 2)
-    expected = reference.learn(steps * 2, FEATURES.__getitem__, lambda *_: next(following), ("softmax", 1), np.zeros(2), np.zeros(2), 0.9, 0.05, 0.1, 0.8)
-    for flags in (data.truncated, data.truncated & (np.append(data.observations[1:], 9) == data.next_observations)):  # a jump ends an episode too
+    following = iter([np.eye(2)[after[1]] for step, after in itertools.pairwise(steps) if not step[-1]] * 2)
+    expected = reference.learn(
+        steps * 2,
+        FEATURES.__getitem__,
+        lambda *_: next(following),
+        ("softmax", 1),
+        np.zeros(2),
+        np.zeros(2),
+        0.9,
+        0.05,
+        0.1,
+        0.8,
+    )
+    for flags in (
+        data.truncated,
+        data.truncated & (np.append(data.observations[1:], 9) == data.next_observations),
+    ):  # a jump ends an episode too
         data.truncated = flags
-        agent = GreedyGQAgent(None, FEATURES, "softmax:1", gamma=0.9, alpha=0.05, beta=0.1, trace_decay=0.8).learn_offline(data, epochs=2)
+        agent = GreedyGQAgent(
+            None, FEATURES, "softmax:1", gamma=0.9, alpha=0.05, beta=0.1, trace_decay=0.8
+        ).learn_offline(data, epochs=2)
         np.testing.assert_allclose([agent.theta, agent.omega], expected, atol=1e-9)
     assert agent.num_timesteps == 200
 
@@ -44,11 +61,14 @@ def test_logged_baird():
 
 def test_actions_that_the_data_never_shows_are_avoided():
     expert = lambda state, _: 0 if state == 36 else 2 if state == 35 else 1  # noqa: E731
-    agent = GreedyGQAgent("CliffWalking-v1").learn_offline(logged("CliffWalking-v1", 130, expert))
+    agent = GreedyGQAgent("CliffWalking-v1").learn_offline(logged("CliffWalking-v1", 130, expert), 3000)
     assert agent.coverage == (0.25, [3], 0) and agent.q_values(36)[0] == pytest.approx(-(1 - 0.99**13) / 0.01, abs=0.01)
     agent.save("model")
     for each in (agent, GreedyGQAgent.load("model")):
-        assert play(each, make_env("CliffWalking-v1"), 1, 0).returns[0] == -13 and each.predict(36, deterministic=False)[0] == 0
+        assert (
+            play(each, make_env("CliffWalking-v1"), 1, 0).returns[0] == -13
+            and each.predict(36, deterministic=False)[0] == 0
+        )
     assert agent.predict(36, action_masks=[0, 0, 1, 0])[0] == 2
     assert agent.learn(1).predict(36)[0] != 0  # online, an untried action is worth trying
 
@@ -78,7 +98,16 @@ def dataset(monkeypatch, tmp_path):
     for number, part in enumerate(slice(start, start + 200) for start in (0, 200, 400)):
         observations = np.vstack([data.observations[part], data.next_observations[part][-1:]])
         unflagged = [False] * 200
-        episodes.append(EpisodeBuffer(number, observations=observations, actions=data.actions[part], rewards=list(data.rewards[part]), terminations=unflagged, truncations=unflagged))
+        episodes.append(
+            EpisodeBuffer(
+                number,
+                observations=observations,
+                actions=data.actions[part],
+                rewards=list(data.rewards[part]),
+                terminations=unflagged,
+                truncations=unflagged,
+            )
+        )
     with warnings.catch_warnings(action="ignore"):
         return data, minari.create_dataset_from_buffers("test/car-v0", episodes, gym.make("MountainCar-v0"))
 
@@ -98,12 +127,18 @@ def test_minari_equals_the_same_transitions(dataset, cli):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rewards": [0.0, np.nan]}, r"rewards\[1\] is nan"), ({"actions": [0, 2]}, r"actions\[1\] is 2"), ({"actions": [0, 0.5]}, "whole numbers"),
-        ({"observations": [0]}, "one entry for each"), ({"next_observations": [1, 4]}, "4.0 is outside"),
+        ({"rewards": [0.0, np.nan]}, r"rewards\[1\] is nan"),
+        ({"actions": [0, 2]}, r"actions\[1\] is 2"),
+        ({"actions": [0, 0.5]}, "whole numbers"),
+        ({"observations": [0]}, "one entry for each"),
+        ({"next_observations": [1, 4]}, "4.0 is outside"),
     ],
 )
 def test_bad_data_is_named_and_changes_nothing(change, message):
-    agent, columns = GreedyGQAgent("MDP1"), dict(zip(COLUMNS, ([0, 1], [0, 1], [1.0, 1.0], [1, 2], [0, 0], [0, 0]), strict=True))
+    agent, columns = (
+        GreedyGQAgent("MDP1"),
+        dict(zip(COLUMNS, ([0, 1], [0, 1], [1.0, 1.0], [1, 2], [0, 0], [0, 0]), strict=True)),
+    )
     with pytest.raises(ValueError, match=message):
         agent.learn_offline(Transitions(**columns | change))
     assert agent.theta.tolist() == [1, 2]

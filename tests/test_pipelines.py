@@ -23,13 +23,17 @@ def vector(name, mode, size=3, kind=gym.vector.SyncVectorEnv, **options):
     return kind([lambda: gym.make(name, **options)] * size, autoreset_mode=mode)
 
 
-@pytest.mark.parametrize(("name", "settings"), [("CartPole-v1", {}), ("Blackjack-v1", {}), ("Taxi-v4", {"action_masks": True})])
+@pytest.mark.parametrize(
+    ("name", "settings"), [("CartPole-v1", {}), ("Blackjack-v1", {}), ("Taxi-v4", {"action_masks": True})]
+)
 def test_every_autoreset_mode_gives_the_same_weights(name, settings):
     envs = [vector(name, mode, max_episode_steps=17) for mode in AutoresetMode]
     if name != "Blackjack-v1":  # Stable-Baselines3 has no use for tuples
         envs.append(DummyVecEnv([lambda: gym.make(name, max_episode_steps=17)] * 3))
     agents = [GreedyGQAgent(env, seed=0, **settings).learn(1500) for env in envs]
-    assert agents[0].theta.any() and all((agent.theta == agents[0].theta).all() and agent.num_timesteps == 1500 for agent in agents)
+    assert agents[0].theta.any() and all(
+        (agent.theta == agents[0].theta).all() and agent.num_timesteps == 1500 for agent in agents
+    )
 
 
 def test_other_processes_give_the_same_weights_and_bring_their_defaults():
@@ -59,9 +63,25 @@ class Recorder(gym.Wrapper):
 
 def test_a_reset_step_behind_a_vector_wrapper_is_no_transition():
     log = []
-    env = gym.wrappers.vector.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([lambda: Recorder(gym.make("FrozenLake-v1", max_episode_steps=6), log)] * 3))
-    agent = GreedyGQAgent(env, alpha=0.1, beta=0.05, theta0=np.linspace(0, 1, 64), seed=0).learn(300).learn(300, reset_num_timesteps=False)
-    expected = reference.learn(log, np.eye(64).reshape(16, 4, 64).__getitem__, lambda *_: 0, ("greedy",), np.linspace(0, 1, 64), np.zeros(64), 0.99, 0.1, 0.05)
+    env = gym.wrappers.vector.RecordEpisodeStatistics(
+        gym.vector.SyncVectorEnv([lambda: Recorder(gym.make("FrozenLake-v1", max_episode_steps=6), log)] * 3)
+    )
+    agent = (
+        GreedyGQAgent(env, alpha=0.1, beta=0.05, theta0=np.linspace(0, 1, 64), seed=0)
+        .learn(300)
+        .learn(300, reset_num_timesteps=False)
+    )
+    expected = reference.learn(
+        log,
+        np.eye(64).reshape(16, 4, 64).__getitem__,
+        lambda *_: 0,
+        ("greedy",),
+        np.linspace(0, 1, 64),
+        np.zeros(64),
+        0.99,
+        0.1,
+        0.05,
+    )
     assert agent.num_timesteps == len(log)
     np.testing.assert_allclose([agent.theta, agent.omega], expected, atol=1e-12)
 
@@ -82,7 +102,16 @@ def test_each_member_has_its_own_trace():
             return self.state, self.prize * (self.state % 4 == 3), self.state % 4 == 3, False, {}
 
     env = gym.vector.SyncVectorEnv([lambda: Corridor(0, 1.0), lambda: Corridor(4, 0.0)])
-    assert GreedyGQAgent(env, gamma=1.0, alpha=1.0, beta=0.0, trace_decay=0.5).learn(6).theta.tolist() == [0.25, 0.5, 1, 0, 0, 0, 0, 0]
+    assert GreedyGQAgent(env, gamma=1.0, alpha=1.0, beta=0.0, trace_decay=0.5).learn(6).theta.tolist() == [
+        0.25,
+        0.5,
+        1,
+        0,
+        0,
+        0,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +129,9 @@ def test_vector_environments_learn(make):
 
 def test_vec_normalize_sets_the_bounds_and_must_come_back():
     agent = GreedyGQAgent(VecNormalize(make_vec_env("MountainCar-v0")), tensorboard_log="logs").learn(400)
-    assert agent.settings["high"] == [3, 3] and set(scalars("logs/GreedyGQ_1")["rollout/ep_rew_mean"].values()) == {-200}
+    assert agent.settings["high"] == [3, 3] and set(scalars("logs/GreedyGQ_1")["rollout/ep_rew_mean"].values()) == {
+        -200
+    }
     agent.save("model")
     with pytest.raises(ValueError, match="with VecNormalize"):
         GreedyGQAgent.load("model", "MountainCar-v0")
@@ -124,9 +155,18 @@ class ByMethod(Strict):
 
 
 @pytest.mark.parametrize("wrapper", [Strict, ByMethod])
-@pytest.mark.parametrize("join", [lambda make: make(), lambda make: DummyVecEnv([make] * 2), lambda make: gym.vector.SyncVectorEnv([make] * 2)])
+@pytest.mark.parametrize(
+    "join",
+    [lambda make: make(), lambda make: DummyVecEnv([make] * 2), lambda make: gym.vector.SyncVectorEnv([make] * 2)],
+)
 def test_masks_bind_actions_and_values(wrapper, join):
-    agent = GreedyGQAgent(join(lambda: wrapper(gym.make("Taxi-v4", max_episode_steps=30))), action_masks=True, gamma=0.5, alpha=0.5, seed=0).learn(30_000)
+    agent = GreedyGQAgent(
+        join(lambda: wrapper(gym.make("Taxi-v4", max_episode_steps=30))),
+        action_masks=True,
+        gamma=0.5,
+        alpha=0.5,
+        seed=0,
+    ).learn(30_000)
     assert agent.theta.min() < -1.5  # a masked action's untouched 0 in V̄ would hold every value at −1
 
 
@@ -140,7 +180,9 @@ def test_monitors_see_every_episode_and_no_other(name):
     monitor, statistics = Monitor(make_env(name), "run"), gym.wrappers.RecordEpisodeStatistics(make_env(name))
     agents = [GreedyGQAgent(env, seed=0).learn(2000) for env in (monitor, statistics)]
     assert monitor.get_total_steps() == 2000
-    assert len(monitor.get_episode_rewards()) == statistics.episode_count == agents[0].brain.weights.status["episodes"] > 0
+    assert (
+        len(monitor.get_episode_rewards()) == statistics.episode_count == agents[0].brain.weights.status["episodes"] > 0
+    )
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "MDP3", "CartPole-v1"])
@@ -151,7 +193,13 @@ def test_evaluate_policy(name):
 
 
 def test_evaluation_checkpoints_and_early_stopping():
-    evaluation = sb3.EvalCallback(Monitor(gym.make("CartPole-v1")), sb3.StopTrainingOnRewardThreshold(100), eval_freq=2000, best_model_save_path="best", verbose=0)
+    evaluation = sb3.EvalCallback(
+        Monitor(gym.make("CartPole-v1")),
+        sb3.StopTrainingOnRewardThreshold(100),
+        eval_freq=2000,
+        best_model_save_path="best",
+        verbose=0,
+    )
     callbacks = [evaluation, sb3.CheckpointCallback(2000, "saved"), sb3.ProgressBarCallback()]
     agent = GreedyGQAgent("CartPole-v1", tensorboard_log="logs", seed=0).learn(100_000, callbacks)
     assert agent.num_timesteps < 100_000 and (GreedyGQAgent.load("best/best_model").theta == agent.theta).all()
@@ -166,18 +214,35 @@ def test_other_stock_callbacks():
     agent.learn(10**6, sb3.CallbackList([stop, every, sb3.LogEveryNTimesteps(250)]))
     assert agent.num_timesteps == 1200 and len(list(Path("saved").glob("*.pkl"))) == 12
     assert {250, 500, 1200} <= set(scalars("logs/GreedyGQ_1")["train/td_error"])
-    patience = sb3.EvalCallback(Monitor(make_env("MDP1")), callback_after_eval=sb3.StopTrainingOnNoModelImprovement(1), eval_freq=10, n_eval_episodes=1, verbose=0)
+    patience = sb3.EvalCallback(
+        Monitor(make_env("MDP1")),
+        callback_after_eval=sb3.StopTrainingOnNoModelImprovement(1),
+        eval_freq=10,
+        n_eval_episodes=1,
+        verbose=0,
+    )
     assert GreedyGQAgent("MDP1").learn(1000, patience).num_timesteps == 30
 
 
-@pytest.mark.parametrize("make", [lambda: gym.make("CartPole-v1"), lambda: make_vec_env("CartPole-v1", 2), lambda: vector("CartPole-v1", AutoresetMode.SAME_STEP, 2)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gym.make("CartPole-v1"),
+        lambda: make_vec_env("CartPole-v1", 2),
+        lambda: vector("CartPole-v1", AutoresetMode.SAME_STEP, 2),
+    ],
+)
 def test_a_users_callback_sees_what_sb3_shows(make):
     events = []
 
     class Watch(sb3.BaseCallback):
         def _on_step(self):
             size = self.training_env.num_envs
-            assert self.locals["self"] is self.model and self.locals["total_timesteps"] == 100 and self.locals["new_obs"].shape == (size, 4)
+            assert (
+                self.locals["self"] is self.model
+                and self.locals["total_timesteps"] == 100
+                and self.locals["new_obs"].shape == (size, 4)
+            )
             assert all(len(self.locals[name]) == size for name in ("actions", "rewards", "dones", "infos"))
             assert isinstance(self.locals["infos"][0], dict) and self.num_timesteps == self.n_calls * size
             self.logger.record("mine/calls", self.n_calls)

@@ -20,11 +20,23 @@ def rewrite(path, name, change):
             archive.writestr(each, change(data) if each == name else data)
 
 
-@pytest.mark.parametrize(("kind", "name", "settings"), [(GreedyGQAgent, "gq/CartPole-v1", {}), (GreedyGQAgent, "Garnet", {"regularization": 1.0}), (QLearningAgent, "MDP3", {})])
+@pytest.mark.parametrize(
+    ("kind", "name", "settings"),
+    [
+        (GreedyGQAgent, "gq/CartPole-v1", {}),
+        (GreedyGQAgent, "Garnet", {"regularization": 1.0}),
+        (QLearningAgent, "MDP3", {}),
+    ],
+)
 def test_a_loaded_agent_goes_on_exactly(kind, name, settings):
     agent = kind(name, seed=0, **settings).learn(777)
     agent.save("folder/model")
-    twins = [kind.load("folder/model", name), Agent.load("folder/model.zip", name), copy.deepcopy(agent), pickle.loads(pickle.dumps(agent))]
+    twins = [
+        kind.load("folder/model", name),
+        Agent.load("folder/model.zip", name),
+        copy.deepcopy(agent),
+        pickle.loads(pickle.dumps(agent)),
+    ]
     some = [agent.observation_space.sample() for _ in range(50)]
     drawn, expected = agent.predict(some, deterministic=False)[0], agent.learn(500, reset_num_timesteps=False).theta
     for twin in twins:
@@ -35,7 +47,9 @@ def test_a_loaded_agent_goes_on_exactly(kind, name, settings):
 
 def test_a_users_own_loop_goes_on_with_its_trace():
     data, agent = logged("MountainCar-v0", 40), GreedyGQAgent("MountainCar-v0", target_policy="softmax:1", seed=0)
-    steps = list(zip(data.observations, data.actions, data.rewards, data.next_observations, data.terminated, strict=True))
+    steps = list(
+        zip(data.observations, data.actions, data.rewards, data.next_observations, data.terminated, strict=True)
+    )
     for step in steps[:20]:
         agent.update(*step)
     agent.save(saved := io.BytesIO())
@@ -49,7 +63,11 @@ def test_the_file_is_json_and_plain_arrays():
     GreedyGQAgent("CartPole-v1").save("model")
     with zipfile.ZipFile("model.zip") as archive:
         assert json.loads(archive.read("model.json"))["version"] == 1
-        assert all(np.load(archive.open(name), allow_pickle=False) is not None for name in archive.namelist() if name != "model.json")
+        assert all(
+            np.load(archive.open(name), allow_pickle=False) is not None
+            for name in archive.namelist()
+            if name != "model.json"
+        )
 
 
 @pytest.mark.parametrize("path", sorted((DATA / "format_1").glob("*.zip")), ids=lambda path: path.stem)
@@ -62,7 +80,11 @@ def test_format_1_still_opens(path):
 
 
 def test_functions_are_passed_again():
-    code = {"features": lambda state: [1.0, state / 4], "alpha": lambda remaining: 0.1 * remaining, "behavior_policy": EpsilonGreedy(lambda remaining: remaining)}
+    code = {
+        "features": lambda state: [1.0, state / 4],
+        "alpha": lambda remaining: 0.1 * remaining,
+        "behavior_policy": EpsilonGreedy(lambda remaining: remaining),
+    }
     agent = GreedyGQAgent("MDP3", seed=0, **code).learn(100)
     agent.save("model")
     with pytest.raises(ValueError, match=r"load\(path, alpha=..., behavior_policy=..., features=...\)"):

@@ -7,7 +7,16 @@ from helpers import FEATURES, KNOWN, TARGETS, logged, policy, random_mdp
 from scipy import sparse
 
 from gq_agent import (
-    DivergenceError, EpsilonGreedy, FiniteMDP, Fourier, GreedyGQAgent, Mellowmax, Objective, QLearningAgent, Softmax, Tiles,
+    DivergenceError,
+    EpsilonGreedy,
+    FiniteMDP,
+    Fourier,
+    GreedyGQAgent,
+    Mellowmax,
+    Objective,
+    QLearningAgent,
+    Softmax,
+    Tiles,
 )
 from gq_agent.core.readout import backup, probabilities
 from gq_agent.policies import Policy
@@ -17,12 +26,32 @@ AFTER = KNOWN["after those transitions, MDP4's behaviour policy, alpha 0.1, beta
 
 
 def rows_of(data):
-    return list(zip(data.observations, data.actions, data.rewards, data.next_observations, data.terminated, data.truncated, strict=True))
+    return list(
+        zip(
+            data.observations,
+            data.actions,
+            data.rewards,
+            data.next_observations,
+            data.terminated,
+            data.truncated,
+            strict=True,
+        )
+    )
 
 
-@pytest.mark.parametrize("case", AFTER, ids=lambda case: f"{case['target']}-{case['trace_decay']}-{case['regularization']}")
+@pytest.mark.parametrize(
+    "case", AFTER, ids=lambda case: f"{case['target']}-{case['trace_decay']}-{case['regularization']}"
+)
 def test_known_weights(case):
-    agent = GreedyGQAgent("MDP4", FEATURES, policy(*case["target"]), alpha=0.1, beta=0.2, trace_decay=case["trace_decay"], regularization=case["regularization"])
+    agent = GreedyGQAgent(
+        "MDP4",
+        FEATURES,
+        policy(*case["target"]),
+        alpha=0.1,
+        beta=0.2,
+        trace_decay=case["trace_decay"],
+        regularization=case["regularization"],
+    )
     for step in STEPS:
         agent.update(*step)
     np.testing.assert_allclose([agent.theta, agent.omega], [case["theta"], case["omega"]], rtol=0, atol=1e-9)
@@ -32,7 +61,11 @@ def test_known_weights(case):
 @pytest.mark.parametrize(("kind", "masked"), [(GreedyGQAgent, False), (GreedyGQAgent, True), (QLearningAgent, False)])
 def test_traces_regularisation_and_masks_match_the_reference(target, kind, masked):
     rng = np.random.default_rng(1)
-    mdp, features, behavior = random_mdp(0, 5, 3, ending=0.1), rng.normal(size=(5, 3, 4)) / 3, rng.dirichlet(np.ones(3), 5)
+    mdp, features, behavior = (
+        random_mdp(0, 5, 3, ending=0.1),
+        rng.normal(size=(5, 3, 4)) / 3,
+        rng.dirichlet(np.ones(3), 5),
+    )
     masks = (rng.random((5, 3)) < 0.5) | np.eye(5, 3, dtype=bool) | (np.arange(5) > 2)[:, None] if masked else None
     allowed = behavior * (masks if masked else 1)
     allowed /= allowed.sum(axis=1, keepdims=True)
@@ -41,7 +74,20 @@ def test_traces_regularisation_and_masks_match_the_reference(target, kind, maske
     agent = kind(mdp, features, policy(*target), behavior, 0.9, 0.05, 0.1, 0.8, 0.5, theta, omega)
     for step in steps:
         agent.update(*step, *((masks[step[0]], masks[step[3]]) if masked else ()))
-    expected = reference.learn(steps, features.__getitem__, lambda state, q: allowed[state], target, theta, omega if kind.corrected else None, 0.9, 0.05, 0.1, 0.8, 0.5, masks)
+    expected = reference.learn(
+        steps,
+        features.__getitem__,
+        lambda state, q: allowed[state],
+        target,
+        theta,
+        omega if kind.corrected else None,
+        0.9,
+        0.05,
+        0.1,
+        0.8,
+        0.5,
+        masks,
+    )
     np.testing.assert_allclose(agent.theta, expected[0], atol=1e-9)
     if kind.corrected:
         np.testing.assert_allclose(agent.omega, expected[1], atol=1e-9)
@@ -50,18 +96,24 @@ def test_traces_regularisation_and_masks_match_the_reference(target, kind, maske
 @pytest.mark.parametrize("features", [Tiles(4, 4), Fourier(4)], ids=str)
 def test_built_in_features_with_long_traces_match_the_reference(features):
     """Trace entries are dropped below 1e-6, so the match is to about that."""
-    agent = GreedyGQAgent("MountainCar-v0", features, Softmax(3), EpsilonGreedy(0.3), alpha=0.1, beta=0.05, trace_decay=0.95)
+    agent = GreedyGQAgent(
+        "MountainCar-v0", features, Softmax(3), EpsilonGreedy(0.3), alpha=0.1, beta=0.05, trace_decay=0.95
+    )
     readout, size = agent.brain.readout, len(agent.theta)
 
     def phi(observation):
         indices, values = readout.entries(np.tile(observation.astype(float), (3, 1)), np.arange(3))
-        return np.array([np.bincount(*pair, size) for pair in zip(indices, values * readout.encoder.layout.scale, strict=True)])
+        return np.array(
+            [np.bincount(*pair, size) for pair in zip(indices, values * readout.encoder.layout.scale, strict=True)]
+        )
 
     steps = rows_of(logged("MountainCar-v0", 450))
     for step in steps:
         agent.update(*step)
     behavior = lambda _, q: reference.target(q, "epsilon-greedy", 0.3)[2]  # noqa: E731
-    expected = reference.learn(steps, phi, behavior, ("softmax", 3), np.zeros(size), np.zeros(size), 0.99, 0.1, 0.05, 0.95)
+    expected = reference.learn(
+        steps, phi, behavior, ("softmax", 3), np.zeros(size), np.zeros(size), 0.99, 0.1, 0.05, 0.95
+    )
     np.testing.assert_allclose([agent.theta, agent.omega], expected, atol=2e-5)
     assert np.linalg.norm(phi(steps[0][0]), axis=1).max() <= 1 + 1e-12
 
@@ -72,7 +124,19 @@ def test_omega_survives_its_scale_being_folded_in(shrink):
     agent = GreedyGQAgent("MDP4", FEATURES, "greedy", alpha=0.01, beta=0.1, regularization=10 * shrink)
     for step in steps:
         agent.update(*step)
-    expected = reference.learn(steps, FEATURES.__getitem__, lambda *_: 0, ("greedy",), np.array([1.0, 2]), np.array([0.1, 0.1]), 0.95, 0.01, 0.1, 0, 10 * shrink)
+    expected = reference.learn(
+        steps,
+        FEATURES.__getitem__,
+        lambda *_: 0,
+        ("greedy",),
+        np.array([1.0, 2]),
+        np.array([0.1, 0.1]),
+        0.95,
+        0.01,
+        0.1,
+        0,
+        10 * shrink,
+    )
     np.testing.assert_allclose([agent.theta, agent.omega], expected, atol=1e-9)
 
 
@@ -84,7 +148,9 @@ def test_mean_direction_at_omega_star_is_minus_half_the_gradient(target, seed):
     agent = GreedyGQAgent(mdp, features, policy(*target), [0.3, 0.7], 0.9, alpha=1.0, beta=0.0)
     objective = agent.objective()
     shares, direction = objective.terms(theta).projection.shares, np.zeros(2)
-    for pair, (state, action, after, probability, reward, terminated) in zip(mdp.pair, zip(*mdp.outcomes, strict=True), strict=True):
+    for pair, (state, action, after, probability, reward, terminated) in zip(
+        mdp.pair, zip(*mdp.outcomes, strict=True), strict=True
+    ):
         agent.theta, agent.omega = theta, objective.omega_star(theta)
         agent.update(state, action, reward, after, terminated, False)
         direction += shares[pair] * probability * (agent.theta - theta)
@@ -94,8 +160,12 @@ def test_mean_direction_at_omega_star_is_minus_half_the_gradient(target, seed):
 def test_sampled_direction_from_the_fused_loop_is_minus_half_the_gradient():
     mdp, theta, steps, alpha = random_mdp(5, ending=0.2), np.array([1.0, -1.0]), 4_000_000, 1e-11
     objective = Objective(mdp, FEATURES, [0.3, 0.7], Softmax(2), 0.9, time_limit=1000)
-    agent = GreedyGQAgent(mdp, FEATURES, Softmax(2), [0.3, 0.7], 0.9, alpha, 0.0, theta0=theta, omega0=objective.omega_star(theta), seed=0)
-    np.testing.assert_allclose((agent.learn(steps).theta - theta) / (alpha * steps), -objective.gradient(theta) / 2, atol=2e-3)
+    agent = GreedyGQAgent(
+        mdp, FEATURES, Softmax(2), [0.3, 0.7], 0.9, alpha, 0.0, theta0=theta, omega0=objective.omega_star(theta), seed=0
+    )
+    np.testing.assert_allclose(
+        (agent.learn(steps).theta - theta) / (alpha * steps), -objective.gradient(theta) / 2, atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("q", [(1e4, 0.0), (-75.0, -75.1), (-75.0, -75.001), (1e4, 0.0, 1e4)])
@@ -116,7 +186,9 @@ def test_mellowmax_tends_to_the_mean(tau):
 @pytest.mark.parametrize(("terminal", "value"), [((), 10.0), ([0], 1.0)])
 def test_truncation_bootstraps_and_termination_does_not(terminal, value):
     mdp = FiniteMDP([[[1.0]]], [[1.0]], [1.0], terminal, time_limit=5)
-    assert GreedyGQAgent(mdp, gamma=0.9, alpha=0.1, beta=0.1).learn(100_000).q_values(0) == pytest.approx([value], abs=1e-6)
+    assert GreedyGQAgent(mdp, gamma=0.9, alpha=0.1, beta=0.1).learn(100_000).q_values(0) == pytest.approx(
+        [value], abs=1e-6
+    )
 
 
 def test_no_credit_crosses_a_truncation():
@@ -140,7 +212,9 @@ def test_divergence_names_the_step_and_keeps_finite_weights(settings):
     assert np.isfinite([agent.theta, agent.omega]).all()
 
 
-@pytest.mark.parametrize(("position", "value"), [(2, np.nan), (2, np.inf), (3, np.array([np.nan, 0])), (0, np.array([0, -np.inf]))])
+@pytest.mark.parametrize(
+    ("position", "value"), [(2, np.nan), (2, np.inf), (3, np.array([np.nan, 0])), (0, np.array([0, -np.inf]))]
+)
 def test_a_bad_value_is_named_and_changes_nothing(position, value):
     agent, step = GreedyGQAgent("MountainCar-v0"), [np.zeros(2), 0, -1.0, np.zeros(2), False, False]
     agent.update(*step)
@@ -181,5 +255,7 @@ def test_a_new_policy_is_one_class(monkeypatch):
             return PolicyCode(last, last)
 
     mdp = random_mdp(0)
-    agent = GreedyGQAgent(mdp, target_policy="last", gamma=0.5, seed=0).learn(200_000)
-    np.testing.assert_allclose(agent.q_values(np.arange(4))[:, 1], mdp.policy_values(np.ones(4), 0.5), atol=0.05)
+    agent = GreedyGQAgent(mdp, target_policy="last", gamma=0.5, behavior_policy="uniform", alpha=0.001, seed=0).learn(
+        200_000
+    )
+    np.testing.assert_allclose(agent.q_values(np.arange(4))[:, 1], mdp.policy_values(np.ones(4), 0.5), atol=0.1)

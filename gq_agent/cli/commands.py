@@ -9,21 +9,29 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from gq_agent.cli import summaries
-from gq_agent.cli.options import ENV_HELP, AgentOptions, EnvOptions, Json, Logdir, Many, Workers, env_arguments
+from gq_agent.cli.options import (
+    ENV_HELP,
+    AgentOptions,
+    EnvOptions,
+    Json,
+    Logdir,
+    Many,
+    RunOptions,
+    Workers,
+    env_arguments,
+)
 from gq_agent.files import to_json
 
 app = App(
-    name="gq-agent", help="Greedy-GQ: off-policy control that stays stable with linear features.", help_format="plaintext",
-    default_parameter=Parameter(negative=()), suppress_keyboard_interrupt=False,
-)  # fmt: skip
+    name="gq-agent",
+    help="Greedy-GQ: off-policy control that stays stable with linear features.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+)
 
 Env = Annotated[str, Parameter(help=ENV_HELP)]
-Steps = Annotated[float, Parameter(metavar="N", help="The length of each run.")]
-Seeds = Annotated[int, Parameter(help="How many seeds to run.")]
-FirstSeed = Annotated[int, Parameter(help="The first seed.")]
-Points = Annotated[int, Parameter(help="Points on each curve.")]
-Scheduler = Annotated[str | None, Parameter(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
-_DEFAULTS = AgentOptions()
+_DEFAULTS, _RUNS = AgentOptions(), RunOptions()
 
 
 def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -33,11 +41,21 @@ def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
 
 @app.command(sort_key=0)
 def train(
-    *, env: Annotated[str | None, Parameter(help=ENV_HELP)] = None, algo: str | None = None,
-    steps: Annotated[float | None, Parameter(metavar="N")] = None, seed: int | None = None, resume: str | None = None,
-    dataset: str | None = None, epochs: int | None = None, env_option: EnvOptions = None, log_interval: int | None = None,
-    checkpoint_seconds: float = 30.0, logdir: Logdir = "logs", json: Json = False, settings: AgentOptions = _DEFAULTS,
-) -> int:  # fmt: skip
+    *,
+    env: Annotated[str | None, Parameter(help=ENV_HELP)] = None,
+    algo: str | None = None,
+    steps: Annotated[float | None, Parameter(metavar="N")] = None,
+    seed: int | None = None,
+    resume: str | None = None,
+    dataset: str | None = None,
+    epochs: int | None = None,
+    env_option: EnvOptions = None,
+    log_interval: int | None = None,
+    checkpoint_seconds: float = 30.0,
+    logdir: Logdir = "logs",
+    json: Json = False,
+    settings: AgentOptions = _DEFAULTS,
+) -> int:
     """Train one agent, in a new folder with TensorBoard events, the model, the settings and a picture.
 
     Args:
@@ -53,18 +71,39 @@ def train(
     from gq_agent.experiments.train import train
 
     summary = _call(
-        train, env, algo, steps, seed, logdir, resume, dataset, epochs, env_arguments(env_option), log_interval,
-        checkpoint_seconds, progress=True, **settings.single(),
-    )  # fmt: skip
+        train,
+        env,
+        algo,
+        steps,
+        seed,
+        logdir,
+        resume,
+        dataset,
+        epochs,
+        env_arguments(env_option),
+        log_interval,
+        checkpoint_seconds,
+        progress=True,
+        **settings.single(),
+    )
     print(to_json(summary) if json else summaries.of_training(summary))
     return 128 + summary["signal"] if summary["signal"] else 0
 
 
 @app.command(sort_key=1)
 def evaluate(
-    run: str, /, *, env: str | None = None, episodes: int = 100, seed: int = 0, max_steps: int | None = None,
-    gif: Annotated[str | None, Parameter(metavar="PATH")] = None, env_option: EnvOptions = None, logdir: str | None = None, json: Json = False,
-) -> None:  # fmt: skip
+    run: str,
+    /,
+    *,
+    env: str | None = None,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    gif: Annotated[str | None, Parameter(metavar="PATH")] = None,
+    env_option: EnvOptions = None,
+    logdir: str | None = None,
+    json: Json = False,
+) -> None:
     """Print a saved policy's return, and draw it where the state is a grid or has two dimensions.
 
     Args:
@@ -84,10 +123,8 @@ def evaluate(
 
 @app.command(sort_key=2)
 def compare(
-    *, env: Env, algo: Many = None, seeds: Seeds = 10, steps: Steps = 100_000, seed: FirstSeed = 0, points: Points = 50,
-    workers: Workers = None, scheduler: Scheduler = None, env_option: EnvOptions = None, logdir: Logdir = "logs",
-    json: Json = False, settings: AgentOptions = _DEFAULTS,
-) -> None:  # fmt: skip
+    *, env: Env, algo: Many = None, runs: RunOptions = _RUNS, json: Json = False, settings: AgentOptions = _DEFAULTS
+) -> None:
     """Run algorithms side by side. Given several values of --alpha, each algorithm is tuned first.
 
     Args:
@@ -95,19 +132,14 @@ def compare(
     """
     from gq_agent.experiments.compare import compare
 
-    report = _call(
-        compare, env, **{"algorithms": algo} if algo else {}, seeds=seeds, steps=steps, logdir=logdir, first_seed=seed, points=points,
-        workers=workers, scheduler=scheduler, env_options=env_arguments(env_option), progress=True, **settings.single("alpha"),
-    )  # fmt: skip
+    report = _call(compare, env, **{"algorithms": algo} if algo else {}, **runs.arguments(), **settings.single("alpha"))
     print(to_json(report.summary) if json else f"{report}\n{summaries.tensorboard_hint(report.folder)}")
 
 
 @app.command(sort_key=3)
 def sweep(
-    *, env: Env, algo: Many = None, seeds: Seeds = 10, steps: Steps = 100_000, seed: FirstSeed = 0, points: Points = 50,
-    workers: Workers = None, scheduler: Scheduler = None, env_option: EnvOptions = None, logdir: Logdir = "logs",
-    json: Json = False, settings: AgentOptions = _DEFAULTS,
-) -> int:  # fmt: skip
+    *, env: Env, algo: Many = None, runs: RunOptions = _RUNS, json: Json = False, settings: AgentOptions = _DEFAULTS
+) -> int:
     """Run a grid: give any agent setting several values. Run it again to resume or extend it.
 
     Args:
@@ -115,17 +147,22 @@ def sweep(
     """
     from gq_agent.experiments.sweep import sweep
 
-    grid = ({"algorithm": algo} if algo else {}) | settings.grid()
-    report = _call(sweep, env, grid, seeds, steps, logdir, seed, points, workers, scheduler, env_arguments(env_option), progress=True)
+    report = _call(sweep, env, ({"algorithm": algo} if algo else {}) | settings.grid(), **runs.arguments())
     print(to_json(report.summary) if json else report)
     return 1 if report.summary["failed"] else 0
 
 
 @app.command(sort_key=4)
 def reproduce(
-    result: Literal["figure1", "rate", "baird"], /, *, draws: int | None = None, seeds: int | None = None,
-    workers: Workers = None, logdir: Logdir = "logs", json: Json = False,
-) -> None:  # fmt: skip
+    result: Literal["figure1", "rate", "baird"],
+    /,
+    *,
+    draws: int | None = None,
+    seeds: int | None = None,
+    workers: Workers = None,
+    logdir: Logdir = "logs",
+    json: Json = False,
+) -> None:
     """Reproduce a published result.
 
     Args:
@@ -141,9 +178,13 @@ def reproduce(
 
 @app.command(sort_key=5)
 def check(
-    *, env: Env, env_option: EnvOptions = None, logdir: Annotated[str, Parameter(show=False)] = "logs", json: Json = False,
+    *,
+    env: Env,
+    env_option: EnvOptions = None,
+    logdir: Annotated[str, Parameter(show=False)] = "logs",
+    json: Json = False,
     settings: AgentOptions = _DEFAULTS,
-) -> None:  # fmt: skip
+) -> None:
     """Say which of Theorem 1's assumptions hold, and whether Q-learning is unstable."""
     from gq_agent.experiments.check import check
 

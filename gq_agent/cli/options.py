@@ -12,7 +12,11 @@ Logdir = Annotated[str, Parameter(help="The folder to write in.")]
 Workers = Annotated[int | None, Parameter(help="Processes to run in. By default, one for each core.")]
 EnvOptions = Annotated[
     list[str] | None,
-    Parameter(name="--env-option", metavar="KEY=VALUE", help="An argument of gymnasium.make, such as max_episode_steps=-1. May be repeated."),
+    Parameter(
+        name="--env-option",
+        metavar="KEY=VALUE",
+        help="An argument of gymnasium.make, such as max_episode_steps=-1. May be repeated.",
+    ),
 ]
 ENV_HELP = "MDP1 to MDP4, Baird or Garnet; any Gymnasium id; or a .toml file."
 
@@ -28,6 +32,28 @@ def env_arguments(pairs: list[str] | None) -> dict[str, Any]:
         except ValueError:
             arguments[name] = text
     return arguments
+
+
+@Parameter(name="*")
+@dataclass
+class RunOptions:
+    seeds: int = 10
+    """How many seeds to run."""
+    steps: Annotated[float, Parameter(metavar="N")] = 100_000
+    """The length of each run."""
+    seed: int = 0
+    """The first seed."""
+    points: int = 50
+    """Points on each curve."""
+    workers: Workers = None
+    scheduler: Annotated[str | None, Parameter(metavar="ADDRESS")] = None
+    """Run on this Dask scheduler's workers."""
+    env_option: EnvOptions = None
+    logdir: Logdir = "logs"
+
+    def arguments(self) -> dict[str, Any]:
+        same = {name: value for name, value in vars(self).items() if name not in ("seed", "env_option")}
+        return same | {"first_seed": self.seed, "env_options": env_arguments(self.env_option), "progress": True}
 
 
 @Parameter(name="*", group="Agent settings (defaults come from the environment)")
@@ -60,12 +86,16 @@ class AgentOptions:
         from gq_agent.notation import from_text
 
         given = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: [True] if values is True else list(map(from_text, values)) for name, values in given.items() if values}
+        return {
+            name: [True] if values is True else list(map(from_text, values)) for name, values in given.items() if values
+        }
 
     def single(self, several: str = "") -> dict[str, Any]:
         """One value of each setting, except the one named `several`."""
         grid = self.grid()
         for name, values in grid.items():
             if len(values) > 1 and name != several:
-                raise ValueError(f"--{name.replace('_', '-')} takes one value here. Write a vector as 1,2; for a grid, use sweep.")
+                raise ValueError(
+                    f"--{name.replace('_', '-')} takes one value here. Write a vector as 1,2; for a grid, use sweep."
+                )
         return {name: values if name == several else values[0] for name, values in grid.items()}

@@ -26,7 +26,9 @@ def _short(value: Any) -> str:
 
 
 def of_settings(settings: dict[str, Any]) -> str:
-    shown = {name: value for name, value in settings.items() if value is not None and value is not False and value != {}}
+    shown = {
+        name: value for name, value in settings.items() if value is not None and value is not False and value != {}
+    }
     return "\n".join(f"  {name:<17}{value if name == 'env' else _short(value)}" for name, value in shown.items())
 
 
@@ -36,15 +38,26 @@ def tensorboard_hint(folder: str | Path) -> str:
 
 def of_training(summary: dict[str, Any]) -> str:
     lines = ["Settings", of_settings(summary["settings"]), "", f"{'':<28}{'first':>11}{'last':>11}"]
-    lines += [f"  {name:<26}{summary['first'][tag]:>11.4g}{summary['last'][tag]:>11.4g}" for tag, name in _MEASURES.items() if tag in summary["last"]]
+    lines += [
+        f"  {name:<26}{summary['first'][tag]:>11.4g}{summary['last'][tag]:>11.4g}"
+        for tag, name in _MEASURES.items()
+        if tag in summary["last"]
+    ]
     speed = summary["steps_per_second"]
     pace = f", at {speed:,.0f} steps a second with logging" if speed else ""
     lines += ["", f"{summary['status'].capitalize()} after {summary['steps']:,} steps{pace}."]
     if summary["diverged"]:
-        lines.append(summary["message"] or f"The weights diverged: ‖θ‖ reached {summary['last']['train/theta_norm']:.3g}.")
+        lines.append(
+            summary["message"] or f"The weights diverged: ‖θ‖ reached {summary['last']['train/theta_norm']:.3g}."
+        )
     if coverage := summary["coverage"]:
-        lines.append(f"Coverage: the data supports {coverage['share']:.1%} of the actions in its states. The policy avoids the rest.")
-        lines += [f"Actions that it never shows: {_short(coverage['unseen_actions'])}."] * bool(coverage["unseen_actions"])
+        lines.append(
+            f"Coverage: the data supports {coverage['share']:.1%} of the actions in its states. "
+            "The policy avoids the rest."
+        )
+        lines += [f"Actions that it never shows: {_short(coverage['unseen_actions'])}."] * bool(
+            coverage["unseen_actions"]
+        )
     if summary["signal"]:
         lines.append(f"Go on with: gq-agent train --resume {shlex.quote(summary['folder'])}")
     files = "model.zip, settings.json" + ", curves.png" * bool(summary["picture"])
@@ -54,9 +67,15 @@ def of_training(summary: dict[str, Any]) -> str:
 def of_evaluation(summary: dict[str, Any]) -> str:
     mean, low, high = summary["return"].values()
     spread = f" (95% interval {low:.4g} to {high:.4g})" if summary["episodes"] > 1 else ""
-    lines = [f"Return of the greedy policy: {mean:.4g}{spread}, over {summary['episodes']:,} episodes of {summary['mean_length']:,.1f} steps."]
+    lines = [
+        f"Return of the greedy policy: {mean:.4g}{spread}, "
+        f"over {summary['episodes']:,} episodes of {summary['mean_length']:,.1f} steps."
+    ]
     if summary["episodes_cut"]:
-        lines.append(f"{summary['episodes_cut']:,} episodes did not end and were cut short, so their returns are partial. See --max-steps.")
+        lines.append(
+            f"{summary['episodes_cut']:,} episodes did not end and were cut short, "
+            "so their returns are partial. See --max-steps."
+        )
     if "regret" in summary:
         lines.append(f"Exact discounted regret: {summary['regret']:.4g}")
     lines += [f"  in {state}: {action}" for state, action in summary.get("policy", {}).items()]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.core.jit import Compiled, Record, Scratch, inline, rarely, scratch
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, once, rarely, scratch
 from gq_agent.core.memory import EXPLORATION, NO_ACTION, SUPPLIED, TABLE, Memory, Spec
 from gq_agent.core.random import uniform_at
 from gq_agent.policies import policy_code
@@ -21,7 +20,7 @@ def rate(status: Record, which: int) -> float:
     return segments[which, 0] + segments[which, 1] * elapsed
 
 
-@functools.cache
+@once
 def sampler(n_actions: int, predictable: bool) -> Compiled:
     """Where one action is far likelier than the rest, a branch lets the processor run ahead on a guess."""
 
@@ -48,7 +47,7 @@ class BehaviorCode(NamedTuple):
     choose: Compiled  # (memory, visit, q, lane): the action, or NO_ACTION. Uses up no random number.
 
 
-@functools.cache
+@once
 def behavior_code(spec: Spec) -> BehaviorCode:
     n_actions, masked = spec.layout.n_actions, spec.masked
     mask_start, behavior_start, supplied = spec.mask_start, spec.behavior_start, spec.behavior == SUPPLIED

@@ -12,7 +12,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
@@ -25,11 +25,25 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 Compiled = Any  # a function that only compiled code may call
 Record = Any  # one element of a structured array
 Scratch = Any  # what `scratch` returns
+_Factory = TypeVar("_Factory", bound=Callable[..., Any])
+
+
+def once(factory: _Factory) -> _Factory:
+    """Build a piece once for each set of constants, so that the kernels that use it share its compilation."""
+    return cast(_Factory, functools.cache(factory))
 
 
 def inline(function: Callable[..., Any]) -> Compiled:
     """Compile a piece that is pasted into its callers. Python cannot call the result."""
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def with_runtime(function: Any) -> Compiled:
+    """A user's `@njit` function, free to allocate: called directly, it would inherit our options."""
+    if function.targetoptions.get("_nrt") is False:
+        return function
+    function.targetctx.refresh()  # starts numba's runtime, which a cached kernel does not do
+    return numba.njit(lambda *arguments: function(*arguments), _nrt=True, forceinline=True)
 
 
 @intrinsic(prefer_literal=True)
@@ -40,7 +54,7 @@ def scratch(typing_context: Any, size: Any) -> Any:
         block = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), size.literal_value))
         return cgutils.gep_inbounds(builder, block, 0, 0)
 
-    return types.CPointer(types.float64)(size), generate
+    return numba.types.CPointer(types.float64)(size), generate
 
 
 @intrinsic

@@ -40,11 +40,22 @@ class Learner:
         encoder, behavior = readout.encoder, settings.behavior_policy
         self.logged = logged
         self._function = behavior if callable(behavior) and not logged else None
-        kind = layout.SUPPLIED if logged or self._function else type(behavior) if isinstance(behavior, Policy) else layout.TABLE
+        kind = (
+            layout.SUPPLIED
+            if logged or self._function
+            else type(behavior)
+            if isinstance(behavior, Policy)
+            else layout.TABLE
+        )
         self.spec = spec = Spec(
-            encoder.layout, type(settings.target_policy), kind, weights.corrected, settings.trace_decay > 0,
-            weights.corrected and settings.regularization > 0, masked,
-        )  # fmt: skip
+            encoder.layout,
+            type(settings.target_policy),
+            kind,
+            weights.corrected,
+            settings.trace_decay > 0,
+            weights.corrected and settings.regularization > 0,
+            masked,
+        )
         table = behavior if isinstance(behavior, np.ndarray) and not logged else np.zeros((1, encoder.layout.n_actions))
         if len(table) not in (1, self.reader.n_states):
             raise ValueError("A behaviour policy with a row for each state needs observations that are those states")
@@ -53,12 +64,17 @@ class Learner:
         self.sample_size = min(max(_SAMPLE_ENTRIES // encoder.layout.n_active, 256), 8192)
         # Zeros take memory only where they are written, so a trace costs what it has touched.
         self.memory = Memory(
-            weights.status_array, weights.theta, weights.stored_omega, encoder.tables, table, lanes,
+            weights.status_array,
+            weights.theta,
+            weights.stored_omega,
+            encoder.tables,
+            table,
+            lanes,
             np.zeros(2 * n_lanes, layout.visit_type(encoder.layout, spec.row_width)),
             np.zeros((n_lanes, encoder.n_weights + 1 if spec.traced else 0), layout.TRACE),
             np.zeros((2 * n_lanes, spec.row_width)),
             np.zeros((1, 2 * spec.row_width + 3)),
-        )  # fmt: skip
+        )
         # Whether an observation, copied as it is, makes the whole row.
         self.plain_shape = self.reader.plain_shape if spec.row_width == encoder.layout.width else None
         self._bound: dict[Kernel, Callable[..., int]] = {}
@@ -99,8 +115,13 @@ class Learner:
             if len(np.intersect1d(indices, np.arange(len(trace) - 1))) != len(indices):
                 raise ValueError("The saved trace is damaged")
             trace["index"][: len(indices)], trace["slot"][indices] = indices, np.arange(len(indices))
-            trace["value"][: len(indices)] = checks.finite_array("The saved trace", saved["trace_value"], indices.shape, 1e100)
-            lane["trace_size"], lane["trace_scale"] = len(indices), checks.number("The saved trace's scale", scale, high=1)
+            trace["value"][: len(indices)] = checks.finite_array(
+                "The saved trace", saved["trace_value"], indices.shape, 1e100
+            )
+            lane["trace_size"], lane["trace_scale"] = (
+                len(indices),
+                checks.number("The saved trace's scale", scale, high=1),
+            )
 
     def keep_sample(self) -> None:
         """Make room for recent transitions. `record_from` in the status says when they are kept."""
@@ -114,7 +135,9 @@ class Learner:
         if fault == layout.BAD_OBSERVATION:
             return self.reader.invalid(self.memory.visits[status["fault_visit"]]["row"][: self.reader.width])
         if fault == layout.BAD_REWARD:
-            return ValueError(f"The reward at step {step:,} is {status['fault_reward']}: it must be finite, and below 1e60")
+            return ValueError(
+                f"The reward at step {step:,} is {status['fault_reward']}: it must be finite, and below 1e60"
+            )
         if fault == layout.NO_ACTION:
             return ValueError(f"At step {step:,} the action mask allows no action that the behaviour policy takes")
         alpha, beta = self.weights.rate(layout.ALPHA), self.weights.rate(layout.BETA)

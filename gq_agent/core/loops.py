@@ -24,7 +24,7 @@ def fused(spec: Spec, simulator: Simulator) -> Loop:
     """Environment, policy and update together, for a number of steps."""
     n_actions, width = spec.layout.n_actions, spec.layout.width
     see, _, act, _, learn = step_code(spec)
-    reset, step, observe = simulator.dynamics.reset, simulator.dynamics.step, simulator.dynamics.observe
+    reset, step, observe = simulator.code()
 
     @inline
     def look(memory: Memory, simulation: Simulation, number: int) -> int:
@@ -155,7 +155,7 @@ def vector_step(spec: Spec) -> Loop:
 
 
 @kernel
-def replay(spec: Spec) -> Loop:
+def replay(spec: Spec, row_types: str) -> Loop:
     """Learn from logged transitions `start` to `stop`. The logged next action stands in for b(·|s′)."""
     n_actions, width, masked, traced = spec.layout.n_actions, spec.layout.width, spec.masked, spec.traced
     mask_start, behavior_start = spec.mask_start, spec.behavior_start

@@ -46,7 +46,7 @@ def _first_best(n_actions: int) -> Compiled:
 
 
 @kernel
-def _values(layout: Layout) -> Callable[..., int]:
+def _values(layout: Layout, row_type: str) -> Callable[..., int]:
     load, dot, n_actions = row_loader(layout), feature_code(layout).dot, layout.n_actions
 
     def run(tables: Any, visits: np.ndarray, rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> int:
@@ -61,7 +61,7 @@ def _values(layout: Layout) -> Callable[..., int]:
 
 
 @kernel
-def _entries(layout: Layout) -> Callable[..., int]:
+def _entries(layout: Layout, row_type: str) -> Callable[..., int]:
     load, entry, n_active = row_loader(layout), feature_code(layout).entry, layout.n_active
 
     def run(tables: Any, visits: np.ndarray, rows: np.ndarray, actions: np.ndarray, out: Any) -> int:
@@ -81,12 +81,18 @@ def _decisions(layout: Layout, sampled: type[Policy] | None) -> Callable[..., in
     n_actions, greedy = layout.n_actions, sampled is None
     load, action_values = row_loader(layout), feature_code(layout).action_values
     first_best, sample = _first_best(n_actions), sampler(n_actions, False)
-    probabilities = sampled and policy_code(sampled, n_actions, True).probabilities
+    probabilities: Compiled = policy_code(sampled, n_actions, True).probabilities if sampled else None
 
     def run(
-        tables: Any, visits: np.ndarray, rows: np.ndarray, theta: np.ndarray, masks: np.ndarray,
-        parameter: float, rng: np.ndarray, out: np.ndarray,
-    ) -> int:  # fmt: skip
+        tables: Any,
+        visits: np.ndarray,
+        rows: np.ndarray,
+        theta: np.ndarray,
+        masks: np.ndarray,
+        parameter: float,
+        rng: np.ndarray,
+        out: np.ndarray,
+    ) -> int:
         q, policy = scratch(n_actions), scratch(n_actions)
         for number in range(len(rows)):
             if not load(tables, visits[0], rows[number]):
@@ -98,7 +104,7 @@ def _decisions(layout: Layout, sampled: type[Policy] | None) -> Callable[..., in
             if greedy:
                 out[number] = first_best(q)
             else:
-                probabilities(q, parameter, policy)  # type: ignore[misc]
+                probabilities(q, parameter, policy)
                 out[number] = max(sample(policy, uniform(rng)), 0)
         return ALL_VALID
 
@@ -109,9 +115,11 @@ def _decisions(layout: Layout, sampled: type[Policy] | None) -> Callable[..., in
 def _greedy_episodes(layout: Layout, simulator: Simulator) -> Callable[..., int]:
     n_actions = layout.n_actions
     load, action_values, first_best = row_loader(layout), feature_code(layout).action_values, _first_best(n_actions)
-    reset, step, observe = simulator.dynamics.reset, simulator.dynamics.step, simulator.dynamics.observe
+    reset, step, observe = simulator.code()
 
-    def run(tables: Any, visits: np.ndarray, theta: np.ndarray, simulation: Simulation, limit: int, out: np.ndarray) -> int:
+    def run(
+        tables: Any, visits: np.ndarray, theta: np.ndarray, simulation: Simulation, limit: int, out: np.ndarray
+    ) -> int:
         q = scratch(n_actions)
         state, parameters, rng, observation = simulation
         for episode in range(len(out)):
@@ -170,7 +178,7 @@ NO_MASKS = np.empty((0, 0), bool)
 
 
 class Readout:
-    """An encoder, applied to rows that `reader` made: C-ordered float64 arrays of the layout's width."""
+    """An encoder, applied to rows that `reader` made: C-ordered arrays of the layout's width."""
 
     def __init__(self, reader: Reader, encoder: Encoder) -> None:
         if reader.width != encoder.layout.width:
@@ -188,9 +196,9 @@ class Readout:
         if result != ALL_VALID:
             raise self.reader.invalid(rows[result])
 
-    def apply(self, factory: Callable[[Layout], Callable[..., int]], rows: np.ndarray, *arguments: Any) -> None:
+    def apply(self, factory: Callable[[Layout, str], Callable[..., int]], rows: np.ndarray, *arguments: Any) -> None:
         """Run a kernel that takes (tables, visits, rows, *arguments)."""
-        self._check(factory(self._layout)(*self._leading, rows, *arguments), rows)
+        self._check(factory(self._layout, rows.dtype.str)(*self._leading, rows, *arguments), rows)
 
     def values(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         out = np.empty((len(rows), self._layout.n_actions))

@@ -42,7 +42,7 @@ def load(typing_context: Any, memory: Any, start: Any, size: Any) -> Any:
     vector = _Vector(memory.dtype, size.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, memory, *arguments[:2], vector), align=1)
+        return builder.load(_address(context, builder, memory, arguments[0], arguments[1], vector), align=1)
 
     return vector(memory, types.int64, size), generate
 
@@ -50,7 +50,7 @@ def load(typing_context: Any, memory: Any, start: Any, size: Any) -> Any:
 @intrinsic
 def store(typing_context: Any, memory: Any, start: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, memory, *arguments[:2], vector), align=1)
+        builder.store(arguments[2], _address(context, builder, memory, arguments[0], arguments[1], vector), align=1)
 
     return types.void(memory, types.int64, vector), generate
 

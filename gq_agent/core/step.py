@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from gq_agent.core.behavior import behavior_code
-from gq_agent.core.jit import Compiled, Record, Scratch, inline
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, once
 from gq_agent.core.memory import BAD_OBSERVATION, BAD_REWARD, EPISODE_WINDOW, NO_ACTION, Memory, Spec
 from gq_agent.core.update import OVERFLOW, update_code
 from gq_agent.features.encoder import feature_code
@@ -39,7 +38,7 @@ def _count_step(status: Record, lane: Record, reward: float, ended: bool) -> Non
         lane.episode_return, lane.episode_length, lane.trace_scale = 0.0, 0, 0.0
 
 
-@functools.cache
+@once
 def step_code(spec: Spec) -> StepCode:
     n_actions, row_width, mask_start = spec.layout.n_actions, spec.row_width, spec.mask_start
     masked, traced, adaptive = spec.masked, spec.traced, isinstance(spec.behavior, type)

@@ -5,11 +5,9 @@ A trace is a list of (weight index, value) times one scale, so decaying it is a 
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
-from gq_agent.core.jit import Compiled, Record, Scratch, inline, scratch
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, once, scratch
 from gq_agent.core.memory import Memory, Spec
 from gq_agent.features.encoder import feature_code
 from gq_agent.policies import policy_code
@@ -30,7 +28,7 @@ def _sweep(trace: np.ndarray, size: int, scale: float, threshold: float) -> int:
     return kept  # type: ignore[return-value]
 
 
-@functools.cache
+@once
 def trace_code(spec: Spec) -> Compiled:
     n_actions, n_active, feature_scale = spec.layout.n_actions, spec.layout.n_active, spec.layout.scale
     corrected = spec.corrected

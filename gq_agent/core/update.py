@@ -11,10 +11,8 @@ Without ω this is Q-learning.
 
 from __future__ import annotations
 
-import functools
-
 from gq_agent.core.behavior import behavior_code, rate
-from gq_agent.core.jit import Compiled, Record, Scratch, inline, scratch
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, once, scratch
 from gq_agent.core.memory import ALPHA, BETA, DIVERGED, Memory, Spec
 from gq_agent.core.traces import trace_code
 from gq_agent.features.encoder import feature_code
@@ -34,7 +32,7 @@ def _shrink_omega(memory: Memory, factor: float) -> None:
         status.omega_scale = 1.0
 
 
-@functools.cache
+@once
 def update_code(spec: Spec) -> Compiled:
     n_actions = spec.layout.n_actions
     corrected, traced, regularized = spec.corrected, spec.traced, spec.regularized
@@ -55,9 +53,16 @@ def update_code(spec: Spec) -> Compiled:
 
     @inline
     def update(
-        memory: Memory, lane: int, before: Record, q: Scratch, action: int, reward: float,
-        after: Record, terminated: bool, truncated: bool,
-    ) -> int:  # fmt: skip
+        memory: Memory,
+        lane: int,
+        before: Record,
+        q: Scratch,
+        action: int,
+        reward: float,
+        after: Record,
+        terminated: bool,
+        truncated: bool,
+    ) -> int:
         """Learn from one transition. `q` holds the current action values of `before`."""
         status, tables, theta, omega = memory.status[0], memory.tables, memory.theta, memory.omega
         alpha, beta = rate(status, ALPHA), rate(status, BETA)

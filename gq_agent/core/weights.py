@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -77,9 +77,10 @@ class Weights:
         count = min(self.status["episodes"], EPISODE_WINDOW)
         return self.status["returns"][:count], self.status["lengths"][:count]
 
-    def amend_episode(self, back: int, episode_return: float, length: int) -> None:
+    def amend_episode(self, back: int, record: Any) -> None:
         """Take a `Monitor`'s word for the episode `back` before the last: it sees rewards before scaling."""
-        if back < EPISODE_WINDOW:
+        if back < EPISODE_WINDOW and isinstance(record, dict) and "r" in record and "l" in record:
+            episode_return, length = float(record["r"]), int(record["l"])
             slot = (self.status["episodes"] - 1 - back) % EPISODE_WINDOW
             self.status["return_sum"] += episode_return - self.status["returns"][slot]
             self.status["returns"][slot], self.status["lengths"][slot] = episode_return, length

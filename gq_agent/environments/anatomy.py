@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces, wrappers
 
+from gq_agent.core.readout import Readout
 from gq_agent.environments.compiled import CompiledEnv
 from gq_agent.environments.vector import is_vector, local_members, only_watches, spaces_of, unwatched
 from gq_agent.features.wrappers import FeatureSpace, FeatureWrapper, FourierFeatures, OneHotFeatures, TileFeatures
@@ -60,11 +61,25 @@ class Anatomy:
     @property
     def compiled(self) -> bool:
         """Whether compiled dynamics say all that happens."""
-        return isinstance(self.base, CompiledEnv) and not self.altered and _steps_from(self.base, CompiledEnv.__module__)
+        return (
+            isinstance(self.base, CompiledEnv) and not self.altered and _steps_from(self.base, CompiledEnv.__module__)
+        )
 
     @property
     def fusable(self) -> bool:
         return self.compiled and not self.watched and self.base.render_mode != "human"
+
+    def unwrapped_readout(self, readout: Readout) -> Readout | None:
+        """What gives `readout`'s features from the observations under a feature wrapper, if any does."""
+        if self.features is None:
+            return readout
+        space, n_actions = self.features.observation_space, readout.encoder.layout.n_actions
+        assert isinstance(space, FeatureSpace)
+        if space.reading(n_actions)[1].fingerprint != readout.encoder.fingerprint or hasattr(
+            readout.reader, "function"
+        ):
+            return None
+        return Readout(self.features.reader, space.source.rebuild(n_actions, space.source.arguments))
 
     def mdp(self) -> FiniteMDP | None:
         """The model of what is really run, if there is one."""

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from numba.extending import is_jitted
 
 from gq_agent import checks
-from gq_agent.core.jit import kernel
+from gq_agent.core.jit import Compiled, kernel, with_runtime
 from gq_agent.core.random import new_counter
 
 
@@ -59,13 +59,17 @@ class Simulator(NamedTuple):
     dynamics: Dynamics
     types: str
 
+    def code(self) -> tuple[Compiled, ...]:
+        """reset, step and observe, for a kernel to call."""
+        return tuple(map(with_runtime, (self.dynamics.reset, self.dynamics.step, self.dynamics.observe)))
+
 
 _RESET, _OBSERVE = -1, -2
 
 
 @kernel
 def _move(simulator: Simulator) -> Callable[..., tuple[float, bool]]:
-    reset, step, observe = simulator.dynamics.reset, simulator.dynamics.step, simulator.dynamics.observe
+    reset, step, observe = simulator.code()
 
     def run(simulation: Simulation, action: int) -> tuple[float, bool]:
         state, parameters, rng, observation = simulation
@@ -103,8 +107,10 @@ class CompiledEnv(gym.Env):
             raise TypeError("A compiled environment's observations must be a Box or discrete, not nested")
         self.observation_space, self.action_space = observation_space, spaces.Discrete(n_actions)
         self._n_actions, self._shape = n_actions, observation_space.shape
-        observation = np.zeros(self._shape, observation_space.dtype).ravel()
-        self.simulation = Simulation(np.array(state, ndmin=1, order="C"), parameters, np.zeros(1, np.int64), observation)
+        observation = np.zeros(self._shape or (), observation_space.dtype).ravel()
+        self.simulation = Simulation(
+            np.array(state, ndmin=1, order="C"), parameters, np.zeros(1, np.int64), observation
+        )
         self.simulator = Simulator(dynamics, repr(_type_of(self.simulation)))
         self._seeded_from: np.random.Generator | None = None
 

@@ -47,7 +47,7 @@ def make_env(source: Any, **options: Any) -> Any:
     if isinstance(source, str | os.PathLike) and names_a_file(source):
         source = FiniteMDP.from_file(source)
     if isinstance(source, FiniteMDP):
-        limit = {} if source.time_limit is None else {"max_episode_steps": source.time_limit}
+        limit: dict[str, Any] = {} if source.time_limit is None else {"max_episode_steps": source.time_limit}
         return gym.make(find_id("FiniteMDP"), mdp=source, **limit | options)
     if isinstance(source, str | gym.envs.registration.EnvSpec):
         try:

@@ -37,7 +37,7 @@ def sample_observations(env: Any, n_steps: int = SAMPLE_STEPS) -> list[Any]:
         vector = as_vector(env)
         batch = vector.reset(_SEED)
         while len(seen) < n_steps:
-            seen += copy.deepcopy(split_batch(observation_space, batch)) or []
+            seen += copy.deepcopy(split_batch(observation_space, batch) or [])
             batch = vector.step(action_space.start + rng.integers(action_space.n, size=env.num_envs)).observations
         return seen
     single = _spare(members[0] if members else env)

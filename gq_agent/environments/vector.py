@@ -33,6 +33,14 @@ def unwatched(env: Any) -> Any:
     return env
 
 
+def mask_of(env: Any, info: dict[str, Any]) -> Any:
+    if MASK in info:
+        return info[MASK]
+    if not env.has_wrapper_attr("action_masks"):
+        raise ValueError(NO_MASK)
+    return env.get_wrapper_attr("action_masks")()
+
+
 def is_vector(env: Any) -> bool:
     return isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_async")
 
@@ -171,7 +179,9 @@ class Sb3Vector:
             return self.env.env_method("action_masks"), []
         if outcome is None:
             return [info[MASK] for info in fresh], []
-        masks = [(fresh[member] if member in outcome.ended else info)[MASK] for member, info in enumerate(outcome.infos)]
+        masks = [
+            (fresh[member] if member in outcome.ended else info)[MASK] for member, info in enumerate(outcome.infos)
+        ]
         return masks, [outcome.infos[member][MASK] for member in outcome.ended]
 
     def member_infos(self, outcome: Outcome) -> list[dict[str, Any]]:

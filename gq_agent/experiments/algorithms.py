@@ -8,7 +8,7 @@ from typing import Any
 
 from gq_agent import checks
 from gq_agent.agent import Agent, GreedyGQAgent, QLearningAgent
-from gq_agent.environments.lookup import names_a_file
+from gq_agent.environments.lookup import find_id, names_a_file
 
 DQN = "dqn"
 LINEAR: dict[str, tuple[type[Agent], dict[str, Any]]] = {
@@ -33,9 +33,17 @@ def make_agent(algorithm: str, env: Any, settings: dict[str, Any], seed: int | N
 
 
 def env_label(source: Any) -> str:
-    """A short name, safe in a path."""
     if isinstance(source, str | Path):
-        name = Path(source).stem if names_a_file(source) else re.sub(r"^gq/(MDP\d|Baird|Garnet)-v0$", r"\1", str(source))
+        name = (
+            Path(source).stem
+            if names_a_file(source)
+            else re.sub(r"^gq/(MDP\d|Baird|Garnet)-v0$", r"\1", find_id(str(source)))
+        )
     else:
         name = getattr(getattr(source, "spec", None), "id", None) or getattr(source, "__name__", type(source).__name__)
+    return safe_name(name)
+
+
+def safe_name(name: str) -> str:
+    """Safe in a path."""
     return re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60] or "env"

@@ -44,11 +44,19 @@ class CheckReport:
 
     def __str__(self) -> str:
         verdicts = {True: "holds", False: "FAILS", None: "unknown"}
-        lines = [f"{number}. {each.claim}: {verdicts[each.holds]}. {each.explanation}" for number, each in enumerate(self.assumptions, 1)]
+        lines = [
+            f"{number}. {each.claim}: {verdicts[each.holds]}. {each.explanation}"
+            for number, each in enumerate(self.assumptions, 1)
+        ]
         held = sum(bool(each.holds) for each in self.assumptions)
-        summary = "All four assumptions of Theorem 1 hold." if self.all_hold else (
-            f"Theorem 1 needs all four assumptions, and {held} can be confirmed. Greedy-GQ may still learn, without its guarantee."
-        )  # fmt: skip
+        summary = (
+            "All four assumptions of Theorem 1 hold."
+            if self.all_hold
+            else (
+                f"Theorem 1 needs all four assumptions, and {held} can be confirmed. "
+                "Greedy-GQ may still learn, without its guarantee."
+            )
+        )
         return "\n".join([*lines, "", summary, self.q_learning.explanation])
 
 
@@ -72,7 +80,9 @@ def _solvable(objective: Objective, terms: Terms) -> Finding:
 def _bounded(largest: float, sampled: bool) -> Finding:
     text = f"The largest ‖φ‖ is {largest:.4g}{', in a sample' * sampled}."
     holds = largest <= 1 + 1e-9
-    return Finding("‖φ‖ ≤ 1", holds, text if holds else f"{text} Divide the features by that.", {"largest_norm": largest})
+    return Finding(
+        "‖φ‖ ≤ 1", holds, text if holds else f"{text} Divide the features by that.", {"largest_norm": largest}
+    )
 
 
 def _mixes(objective: Objective, terms: Terms, behavior: np.ndarray) -> Finding:
@@ -87,7 +97,10 @@ def _mixes(objective: Objective, terms: Terms, behavior: np.ndarray) -> Finding:
         text = "The chain is periodic, or has parts that never meet (rate 1). Add some randomness, or restarts."
     if len(unvisited):
         examples = "; ".join(mdp.describe(pair) for pair in unvisited[:3])
-        text += f" Never visited: {len(unvisited):,} pairs ({examples}). Nothing is learnt about them directly; explore more."
+        text += (
+            f" Never visited: {len(unvisited):,} pairs ({examples}). "
+            "Nothing is learnt about them directly; explore more."
+        )
     else:
         text += " Every state and action is visited."
     if objective.adaptive:
@@ -100,10 +113,14 @@ def _mixes(objective: Objective, terms: Terms, behavior: np.ndarray) -> Finding:
 def _smooth(policy: Policy) -> Finding:
     claim, constants = "The target policy is smooth", policy.smoothness()
     if constants is None:
-        return Finding(claim, True, f"{policy} is smooth, though no formula for its k₁ and k₂ is known.", {"k1": None, "k2": None})
+        return Finding(
+            claim, True, f"{policy} is smooth, though no formula for its k₁ and k₂ is known.", {"k1": None, "k2": None}
+        )
     figures = dict(zip(("k1", "k2"), constants, strict=True))
     if math.isinf(constants[0]):
-        return Finding(claim, False, f"{policy} jumps where actions tie, so k₁ and k₂ are infinite. Use a softmax target.", figures)
+        return Finding(
+            claim, False, f"{policy} jumps where actions tie, so k₁ and k₂ are infinite. Use a softmax target.", figures
+        )
     return Finding(claim, True, f"{policy} has k₁ = {constants[0]:g} and k₂ = {constants[1]:g}.", figures)
 
 
@@ -118,7 +135,8 @@ def _q_learning(objective: Objective, terms: Terms) -> Finding:
     growth = float(np.linalg.eigvals(jacobian).real.max())
     if growth > _UNSTABLE_ABOVE * np.abs(jacobian).max():
         text = (
-            f"Q-learning's expected update is unstable at the initial policy: an eigenvalue has real part {growth:.3g}, "
+            "Q-learning's expected update is unstable at the initial policy: "
+            f"an eigenvalue has real part {growth:.3g}, "
             "so no step size is small enough. Use Greedy-GQ, or a behaviour policy closer to the target."
         )
         return Finding(claim, False, text, {"largest_real_part": growth})
@@ -131,11 +149,22 @@ def check(env: Any, env_options: dict[str, Any] | None = None, **settings: Any) 
     objective, brain = agent.objective(), agent.brain
     bounded = _bounded(brain.readout.encoder.largest_norm, hasattr(brain.readout.reader, "function"))
     smooth = _smooth(brain.settings.target_policy)
-    shown = {name: value for name, value in agent.settings.items() if name in ("features", "target_policy", "behavior_policy", "gamma")}
+    shown = {
+        name: value
+        for name, value in agent.settings.items()
+        if name in ("features", "target_policy", "behavior_policy", "gamma")
+    }
     if objective is None:
         unknown = "This needs a finite model, which the environment does not offer."
-        solvable, mixes = Finding("C is non-singular", None, unknown), Finding("The data mixes geometrically", None, unknown)
-        return CheckReport(shown, [solvable, bounded, mixes, smooth], Finding("", None, "Q-learning's stability cannot be told without a model."))
+        solvable, mixes = (
+            Finding("C is non-singular", None, unknown),
+            Finding("The data mixes geometrically", None, unknown),
+        )
+        return CheckReport(
+            shown,
+            [solvable, bounded, mixes, smooth],
+            Finding("", None, "Q-learning's stability cannot be told without a model."),
+        )
     exploration = brain.settings.schedules[2].at(0, 1)
     terms = objective.terms(agent.theta, exploration)
     mixes = _mixes(objective, terms, objective.behavior(agent.theta, exploration))

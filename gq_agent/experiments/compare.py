@@ -25,30 +25,40 @@ _TAGS = {"return": "rollout/ep_rew_mean", "td_error": "train/td_error", "theta_n
 
 
 def compare(
-    env: Any, algorithms: Sequence[str] = tuple(LINEAR), seeds: int | Sequence[int] = 10, steps: int = DEFAULT_STEPS,
-    alpha: Any = None, logdir: str | os.PathLike[str] = "logs", first_seed: int = 0, points: int = POINTS,
-    workers: int | None = None, scheduler: str | None = None, env_options: dict[str, Any] | None = None,
-    progress: bool = False, **settings: Any,
-) -> Report:  # fmt: skip
+    env: Any,
+    algorithms: Sequence[str] = tuple(LINEAR),
+    seeds: int | Sequence[int] = 10,
+    steps: int = DEFAULT_STEPS,
+    alpha: Any = None,
+    logdir: str | os.PathLike[str] = "logs",
+    first_seed: int = 0,
+    points: int = POINTS,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    env_options: dict[str, Any] | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Report:
     """Run each algorithm on the same seeds, and report means, intervals and differences from the first.
 
     `settings` are the agents'. Given a list as `alpha`, each algorithm tries every value on as many other
     seeds, and is reported at the one with the best area under the curve.
     """
-    names = list(dict.fromkeys(algorithm_name(name, allow_dqn=True) for name in ([algorithms] if isinstance(algorithms, str) else algorithms)))
+    algorithms = [algorithms] if isinstance(algorithms, str) else algorithms
+    names = list(dict.fromkeys(algorithm_name(name, allow_dqn=True) for name in algorithms))
     if DQN in names and not importlib.util.find_spec("stable_baselines3"):
         raise ImportError("Comparing with DQN needs the `sb3` extra")
-    alphas, seeds, source = list(alpha) if isinstance(alpha, list | tuple | np.ndarray) else [alpha], seed_list(seeds, first_seed), portable_env(env)
+    alphas = list(alpha) if isinstance(alpha, list | tuple | np.ndarray) else [alpha]
+    seeds, source = seed_list(seeds, first_seed), portable_env(env)
     if not names or not alphas:
         raise ValueError("Give at least one algorithm and one step size")
     rates = [_DQN_RATE] if len(alphas) == 1 else _dqn_rates(alphas, steps)
-    candidates = {
-        name: [
-            Job(source, name, settings | {"alpha": value}, steps, points, env_options or {}, rate if name == DQN else None)
-            for value, rate in zip(alphas, rates, strict=True)
-        ]
-        for name in names
-    }
+
+    def job_for(name: str, value: Any, rate: float) -> Job:
+        own_rate = rate if name == DQN else None
+        return Job(source, name, settings | {"alpha": value}, steps, points, env_options or {}, own_rate)
+
+    candidates = {name: [job_for(name, *pair) for pair in zip(alphas, rates, strict=True)] for name in names}
     folder = new_folder(logdir, f"compare_{env_label(env)}")
 
     def run(jobs: list[Job], chosen: Sequence[int]) -> Results:
@@ -56,7 +66,10 @@ def compare(
         for job in results.jobs:
             for trial in job.trials:
                 if trial.status == FAILED:
-                    raise ValueError(f"{job.settings['algorithm']} failed on seed {trial.seed}: {trial.error}. The other runs are in {folder}.")
+                    raise ValueError(
+                        f"{job.settings['algorithm']} failed on seed {trial.seed}: "
+                        f"{trial.error}. The other runs are in {folder}."
+                    )
         return results
 
     notes, best, tuning_seeds = [], dict.fromkeys(names, 0), range(0)
@@ -66,7 +79,8 @@ def compare(
         losses = np.reshape([job.loss(tuning.main_metric) for job in tuning.jobs], (len(names), -1))
         best = dict(zip(names, losses.argmin(axis=1).tolist(), strict=True))
         notes.append(
-            f"Each algorithm tried {len(alphas)} step sizes on seeds {tuning_seeds[0]} to {tuning_seeds[-1]}, by area under "
+            f"Each algorithm tried {len(alphas)} step sizes on seeds "
+            f"{tuning_seeds[0]} to {tuning_seeds[-1]}, by area under "
             f"{tuning.main_metric}. The tables are from other seeds."
         )
     results = run([candidates[name][best[name]] for name in names], seeds)
@@ -75,10 +89,14 @@ def compare(
     for name, job in jobs.items():
         _write_mean_curves(folder / name, job)
     shown = [metric for metric in LOWER_IS_BETTER if metric == results.main_metric or _varies(results, metric)]
-    summary = {
-        "env": env_label(env), "steps": steps, "seeds": list(seeds), "tuning_seeds": list(tuning_seeds), "metric": results.main_metric,
+    summary: dict[str, Any] = {
+        "env": env_label(env),
+        "steps": steps,
+        "seeds": list(seeds),
+        "tuning_seeds": list(tuning_seeds),
+        "metric": results.main_metric,
         "algorithms": {name: _summarise(job, results.jobs[0], shown) for name, job in jobs.items()},
-    }  # fmt: skip
+    }
     if any(job.count(DIVERGED) for job in results.jobs):
         notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
     picture = _draw(folder / "curves.png", f"{env_label(env)}: mean of {len(seeds)} seeds, with 95% bands", jobs, shown)
@@ -98,9 +116,11 @@ def _varies(results: Results, metric: str) -> bool:
 
 def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> dict[str, Any]:
     summary = {
-        "settings": job.settings, "step_size": job.settings["learning_rate"] or job.settings["alpha"],
-        "diverged": job.count(DIVERGED), "seconds": float(np.mean([trial.seconds for trial in job.trials])),
-    }  # fmt: skip
+        "settings": job.settings,
+        "step_size": job.settings["learning_rate"] or job.settings["alpha"],
+        "diverged": job.count(DIVERGED),
+        "seconds": float(np.mean([trial.seconds for trial in job.trials])),
+    }
     for metric in metrics:
         for kind in ("final", "area"):
             ours, theirs = getattr(job, kind)(metric), getattr(first, kind)(metric)
@@ -113,18 +133,30 @@ def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> dict[s
 
 def _tables(algorithms: dict[str, dict[str, Any]], metrics: list[str], n_seeds: int) -> list[Table]:
     first = TITLES[next(iter(algorithms))]
-    runs = [[TITLES[name], each["step_size"], f"{each['diverged']} of {n_seeds}", each["seconds"]] for name, each in algorithms.items()]
+    runs = [
+        [TITLES[name], each["step_size"], f"{each['diverged']} of {n_seeds}", each["seconds"]]
+        for name, each in algorithms.items()
+    ]
     tables = [Table("Runs", ["algorithm", "step size", "diverged", "CPU seconds a run"], runs)]
     for metric in metrics:
         rows = [
-            [f"{TITLES[name]} − {first}" if suffix else TITLES[name], *(each.get(f"{kind}_{metric}{suffix}", "") for kind in ("final", "area"))]
+            [
+                f"{TITLES[name]} − {first}" if suffix else TITLES[name],
+                *(each.get(f"{kind}_{metric}{suffix}", "") for kind in ("final", "area")),
+            ]
             for suffix in ("", "_difference")
             for name, each in algorithms.items()
             if f"final_{metric}{suffix}" in each
         ]
         better = "lower" if LOWER_IS_BETTER[metric] else "higher"
         header = ["", "final, greedy" if metric == "return" else "final", "area under the curve ÷ steps"]
-        tables.append(Table(f"{metric} ({better} is better): mean [95% bootstrap interval]; differences are paired by seed", header, rows))
+        tables.append(
+            Table(
+                f"{metric} ({better} is better): mean [95% bootstrap interval]; differences are paired by seed",
+                header,
+                rows,
+            )
+        )
     return tables
 
 
@@ -138,13 +170,20 @@ def _write_mean_curves(folder: Path, job: JobResults) -> None:
 def _draw(path: Path, title: str, jobs: dict[str, JobResults], metrics: list[str]) -> Path:
     from gq_agent.experiments import plots
 
-    metrics = [metric for metric in [*metrics, "theta_norm"] if any(metric in job.metrics for job in jobs.values())] or ["return"]
+    metrics = [
+        metric for metric in [*metrics, "theta_norm"] if any(metric in job.metrics for job in jobs.values())
+    ] or ["return"]
     figure, all_axes = plots.panels(len(metrics), title, legend=True)
     for metric, axes in zip(metrics, all_axes, strict=True):
         for number, (name, job) in enumerate(jobs.items()):
             style, diverged = plots.line_style(number), job.count(DIVERGED)
             mean, low, high = interval(job.curves(metric)) if metric in job.metrics else [job.steps * np.nan] * 3
-            axes.plot(job.steps, mean, label=TITLES[name] + f" ({diverged} of {len(job.trials)} diverged)" * bool(diverged), **style)
+            axes.plot(
+                job.steps,
+                mean,
+                label=TITLES[name] + f" ({diverged} of {len(job.trials)} diverged)" * bool(diverged),
+                **style,
+            )
             axes.fill_between(job.steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
         plots.label_metric(axes, metric)
         plots.label_steps(axes)

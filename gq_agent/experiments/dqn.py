@@ -22,12 +22,23 @@ def run_dqn(job: Job, env: Any, seed: int, gamma: float, objective: Objective | 
     numbered = isinstance(space, gym.spaces.Discrete) and space.start == 0
     if not (numbered or isinstance(space, gym.spaces.Box)):
         env = gym.wrappers.FlattenObservation(env)
-    env = gym.wrappers.TransformAction(env, lambda action: int(action) + first_action, gym.spaces.Discrete(env.action_space.n))
+    env = gym.wrappers.TransformAction(
+        env, lambda action: int(action) + first_action, gym.spaces.Discrete(env.action_space.n)
+    )
     monitor = Monitor(env)
     model = DQN(
-        "MlpPolicy", monitor, job.learning_rate, buffer_size=min(job.steps, 100_000), learning_starts=min(job.steps // 10, 1_000),
-        batch_size=64, gamma=gamma, target_update_interval=500, exploration_fraction=0.2, seed=seed, device="cpu",
-    )  # fmt: skip
+        "MlpPolicy",
+        monitor,
+        job.learning_rate,
+        buffer_size=min(job.steps, 100_000),
+        learning_starts=min(job.steps // 10, 1_000),
+        batch_size=64,
+        gamma=gamma,
+        target_update_interval=500,
+        exploration_fraction=0.2,
+        seed=seed,
+        device="cpu",
+    )
     points, totals, regrets = set(job.grid.tolist()), [], []
 
     def record(*_: Any) -> bool:
@@ -42,4 +53,10 @@ def run_dqn(job: Job, env: Any, seed: int, gamma: float, objective: Objective | 
     model.learn(job.steps, callback=record)
     seconds = time.thread_time() - started
     curves = {"return": mean_since_last(*np.transpose(totals))} | ({"regret": np.array(regrets)} if regrets else {})
-    return Trial(seed, FINISHED, seconds, float(play(model, env, EVALUATION_EPISODES, EVALUATION_SEEDS + seed).returns.mean()), curves)
+    return Trial(
+        seed,
+        FINISHED,
+        seconds,
+        float(play(model, env, EVALUATION_EPISODES, EVALUATION_SEEDS + seed).returns.mean()),
+        curves,
+    )

@@ -23,9 +23,15 @@ _LISTED_STATES = 50
 
 
 def evaluate(
-    run: str | os.PathLike[str], env: Any = None, episodes: int = 100, seed: int = 0, max_steps: int | None = None,
-    gif: str | os.PathLike[str] | None = None, logdir: str | os.PathLike[str] | None = None, env_options: dict[str, Any] | None = None,
-) -> dict[str, Any]:  # fmt: skip
+    run: str | os.PathLike[str],
+    env: Any = None,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    gif: str | os.PathLike[str] | None = None,
+    logdir: str | os.PathLike[str] | None = None,
+    env_options: dict[str, Any] | None = None,
+) -> dict[str, Any]:
     """The greedy policy's return, for a run's folder or a model file.
 
     Where the state is a grid or has two dimensions, `policy.png` goes beside the model, or into a new
@@ -44,15 +50,21 @@ def evaluate(
     agent = Agent.load(folder.model, made)
     played = play(agent, made, episodes, seed, max_steps)
     summary: dict[str, Any] = {
-        "model": str(folder.model), "episodes": episodes, "return": interval(played.returns)._asdict(),
-        "mean_length": played.lengths.mean(), "episodes_cut": int(played.cut.sum()), "picture": None, "gif": None,
-    }  # fmt: skip
+        "model": str(folder.model),
+        "episodes": episodes,
+        "return": interval(played.returns)._asdict(),
+        "mean_length": played.lengths.mean(),
+        "episodes_cut": int(played.cut.sum()),
+        "picture": None,
+        "gif": None,
+    }
     mdp = Anatomy.of(made).mdp()
     if mdp and (objective := agent.objective()) and agent.gamma < 1:
         actions = agent.brain.decide(agent.brain.readout.reader.state_rows(mdp.n_states), True, None)
         summary["regret"] = objective.policy_regret(actions)
         if mdp.state_names and mdp.n_states <= _LISTED_STATES:
-            summary["policy"] = {mdp.state_name(state): mdp.action_name(actions[state]) for state in np.flatnonzero(mdp.acted_in)}
+            states = np.flatnonzero(mdp.acted_in).tolist()
+            summary["policy"] = {mdp.state_name(state): mdp.action_name(actions[state]) for state in states}
     if figure := draw_policy(agent, made, mdp):
         from gq_agent.experiments.plots import save
 
@@ -75,7 +87,14 @@ def _record(agent: Agent, env: Any, seed: int, path: Path) -> Path:
 
     frames: list[Any] = []
     try:
-        play(agent, env, 1, seed, _TEXT_GIF_STEPS if env.render_mode == "ansi" else _GIF_STEPS, lambda: frames.append(env.render()))
+        play(
+            agent,
+            env,
+            1,
+            seed,
+            _TEXT_GIF_STEPS if env.render_mode == "ansi" else _GIF_STEPS,
+            lambda: frames.append(env.render()),
+        )
     except DependencyNotInstalled as error:
         raise ImportError(f"Recording needs the `render` extra: {error}") from error
     env.close()
@@ -83,7 +102,7 @@ def _record(agent: Agent, env: Any, seed: int, path: Path) -> Path:
         font = ImageFont.truetype(font_manager.findfont("DejaVu Sans Mono"), 18)
         texts = [f"step {step}\n{text.rstrip()}" for step, text in enumerate(frames)]
         boxes = [ImageDraw.Draw(Image.new("L", (1, 1))).multiline_textbbox((10, 10), text, font) for text in texts]
-        images = [Image.new("L", tuple(int(side) + 10 for side in np.max(boxes, axis=0)[2:]), 255) for _ in texts]
+        images = [Image.new("L", [int(side) + 10 for side in np.max(boxes, axis=0)[2:]], 255) for _ in texts]
         for image, text in zip(images, texts, strict=True):
             ImageDraw.Draw(image).multiline_text((10, 10), text, 0, font)
     else:

@@ -25,5 +25,7 @@ def interval(samples: np.ndarray) -> Interval:
         return Interval(mean, mean * np.nan, mean * np.nan)
     batch = max(2_000_000 // samples.size, 1)
     with np.errstate(over="ignore"):  # the unused standard error of diverged runs
-        bounds = stats.bootstrap((samples,), np.mean, n_resamples=2_000, batch=batch, method="percentile", rng=0).confidence_interval
+        bounds = stats.bootstrap(
+            (samples,), np.mean, n_resamples=2_000, batch=batch, method="percentile", rng=0
+        ).confidence_interval
     return Interval(mean, bounds.low, bounds.high)

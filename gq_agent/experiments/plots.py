@@ -37,7 +37,10 @@ def line_style(number: int) -> dict[str, Any]:
 def panels(count: int, title: str, columns: int = 3, legend: bool = False) -> tuple[Figure, list[Any]]:
     """Margins are set in inches: a layout engine would take longer than a short run does."""
     columns = 2 if count == 4 and columns == 3 else min(count, columns)
-    rows, (wide, tall) = math.ceil(count / columns), (3.7, 2.9) if count > 2 else (4.6, 3.4) if count == 2 else (7.0, 4.0)
+    rows, (wide, tall) = (
+        math.ceil(count / columns),
+        (3.7, 2.9) if count > 2 else (4.6, 3.4) if count == 2 else (7.0, 4.0),
+    )
     head = 0.8 if legend else 0.45
     width, height = columns * wide + 0.1, rows * tall + head
     figure = Figure((width, height), dpi=110)
@@ -57,7 +60,9 @@ def panels(count: int, title: str, columns: int = 3, legend: bool = False) -> tu
 def add_legend(figure: Figure, axes: Any) -> None:
     handles, labels = axes.get_legend_handles_labels()
     top = 1 - 0.36 / figure.get_figheight()
-    legend = figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, top), ncols=min(len(labels), 5), frameon=False)
+    legend = figure.legend(
+        handles, labels, loc="upper center", bbox_to_anchor=(0.5, top), ncols=min(len(labels), 5), frameon=False
+    )
     for text in legend.get_texts():
         text.set_parse_math(False)
 
@@ -104,7 +109,9 @@ def save(figure: Figure, path: Path) -> Path:
 def draw_run(path: Path, title: str, curves: Mapping[str, Sequence[Sequence[float]]]) -> None:
     """`curves` maps a TensorBoard tag to its (step, value) pairs."""
     tags = {("return" if tag == "rollout/ep_rew_mean" else tag.partition("/")[2]): tag for tag in curves}
-    varying = [name for name in LABELS if name in tags and (name not in _LINEAR or np.ptp(np.array(curves[tags[name]])[:, 1]))]
+    varying = [
+        name for name in LABELS if name in tags and (name not in _LINEAR or np.ptp(np.array(curves[tags[name]])[:, 1]))
+    ]
     if len(varying) > 6:
         varying.remove("grad_J_norm_sq")
     figure, all_axes = panels(len(varying), title)

@@ -43,10 +43,20 @@ def _draw_grid(agent: Agent, mdp: FiniteMDP, shape: tuple[int, ...]) -> Figure:
 
     figure = Figure((7.5, max(min(6.0 * shape[0] / shape[1], 5.5), 1.8) + 1.0), dpi=110, layout="constrained")
     axes = figure.subplots()
-    image = axes.imshow(np.where(mdp.acted_in, values, np.nan).reshape(shape), cmap=colormaps["viridis"].with_extremes(bad="0.88"))
+    image = axes.imshow(
+        np.where(mdp.acted_in, values, np.nan).reshape(shape), cmap=colormaps["viridis"].with_extremes(bad="0.88")
+    )
     for state in np.flatnonzero(mdp.acted_in):
-        colour = "black" if image.norm(values[state]) > 0.55 else "white"
-        axes.text(*cells[state][::-1], arrows[actions[state]], ha="center", va="center", color=colour, fontsize=min(200 / max(shape), 22))
+        colour = "black" if np.asarray(image.norm(values[state])) > 0.55 else "white"
+        axes.text(
+            cells[state, 1],
+            cells[state, 0],
+            arrows[actions[state]],
+            ha="center",
+            va="center",
+            color=colour,
+            fontsize=min(200 / max(shape), 22),
+        )
     axes.set(title="Value and greedy policy (grey: never acted in)", xlabel="column", ylabel="row")
     axes.locator_params(integer=True)
     figure.colorbar(image, label=_VALUE)
@@ -62,13 +72,17 @@ def _draw_plane(agent: Agent) -> Figure:
     across, up = np.meshgrid(*sides)
     values, actions = _values_and_actions(agent, np.column_stack([across.ravel(), up.ravel()]))
     first, n_actions = int(agent.action_space.start), int(agent.action_space.n)
-    palette = ListedColormap(COLOURS[:n_actions]) if n_actions <= len(COLOURS) else colormaps["cividis"].resampled(n_actions)
+    palette = (
+        ListedColormap(COLOURS[:n_actions]) if n_actions <= len(COLOURS) else colormaps["cividis"].resampled(n_actions)
+    )
 
     figure = Figure((9.5, 4.0), dpi=110, layout="constrained")
     left, right = figure.subplots(1, 2)
     across, up = across + reader.origin[0], up + reader.origin[1]
     figure.colorbar(left.pcolormesh(across, up, values.reshape(up.shape)), label=_VALUE)
-    mesh = right.pcolormesh(across, up, first + actions.reshape(up.shape), cmap=palette, vmin=first - 0.5, vmax=first + n_actions - 0.5)
+    mesh = right.pcolormesh(
+        across, up, first + actions.reshape(up.shape), cmap=palette, vmin=first - 0.5, vmax=first + n_actions - 0.5
+    )
     figure.colorbar(mesh, label="action", ticks=range(first, first + n_actions, n_actions // 12 + 1))
     for axes, title in ((left, "Value function"), (right, "Greedy policy")):
         axes.set(title=title, xlabel="observation[0]", ylabel="observation[1]")

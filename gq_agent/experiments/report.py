@@ -29,7 +29,12 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.summary |= {"folder": str(self.folder), "results": str(self.results.path), "pictures": list(map(str, self.pictures)), "notes": self.notes}
+        self.summary |= {
+            "folder": str(self.folder),
+            "results": str(self.results.path),
+            "pictures": list(map(str, self.pictures)),
+            "notes": self.notes,
+        }
         write_json(self.folder / "summary.json", self.summary)
 
     def __str__(self) -> str:

@@ -47,7 +47,11 @@ class JobResults:
 
     def final(self, metric: str) -> np.ndarray:
         """Each seed's last value; for "return", that of its greedy policy at the end."""
-        return np.array([trial.greedy_return for trial in self.trials]) if metric == "return" else self.curves(metric)[:, -1]
+        return (
+            np.array([trial.greedy_return for trial in self.trials])
+            if metric == "return"
+            else self.curves(metric)[:, -1]
+        )
 
     def area(self, metric: str) -> np.ndarray:
         """Each seed's area under the curve, divided by the run's length."""
@@ -64,7 +68,9 @@ def _cell(value: Any) -> Any:
         value = to_text(value)
     if isinstance(value, dict):
         value = " ".join(to_json(value).split()) if value else ""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value  # text, not a formula
+    return (
+        f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+    )  # text, not a formula
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -81,7 +87,9 @@ class Results:
     n_new: int = 0  # runs that this call made, and did not find stored
 
     @classmethod
-    def read(cls, store: Store, path: Path, keys: list[str] | None = None, seeds: Sequence[int] | None = None, n_new: int = 0) -> Results:
+    def read(
+        cls, store: Store, path: Path, keys: list[str] | None = None, seeds: Sequence[int] | None = None, n_new: int = 0
+    ) -> Results:
         descriptions, jobs = store.descriptions(), []
         for key in descriptions if keys is None else keys:
             trials = store.trials(key)
@@ -113,18 +121,36 @@ class Results:
             for name in job.metrics:
                 arrays[name][number, places, :n_points] = job.curves(name)
         settings = np.array([to_json(job.settings) for job in self.jobs])
-        return arrays | {"greedy_return": greedy_return, "settings": settings, "seeds": np.array(seeds), "steps": steps, "status": status}
+        return arrays | {
+            "greedy_return": greedy_return,
+            "settings": settings,
+            "seeds": np.array(seeds),
+            "steps": steps,
+            "status": status,
+        }
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Write `runs.csv` (a row for each run), `curves.csv` (one for each run and step) and `results.npz`."""
         folder, metrics = Path(folder), self.metrics
-        names = list(dict.fromkeys(name for job in self.jobs for name, value in job.settings.items() if name not in _INTERNAL and value is not None))
-        varied = [name for name in names if name == "algorithm" or len({str(job.settings.get(name)) for job in self.jobs}) > 1]
+        names = list(
+            dict.fromkeys(
+                name
+                for job in self.jobs
+                for name, value in job.settings.items()
+                if name not in _INTERNAL and value is not None
+            )
+        )
+        varied = [
+            name for name in names if name == "algorithm" or len({str(job.settings.get(name)) for job in self.jobs}) > 1
+        ]
 
         def runs() -> Iterable[list[Any]]:
             for number, job in enumerate(self.jobs):
                 settings = [_cell(job.settings.get(name)) for name in names]
-                scores = np.transpose([score(metric) for metric in metrics for score in (job.final, job.area)] or np.empty((0, len(job.trials))))
+                scores = np.transpose(
+                    [score(metric) for metric in metrics for score in (job.final, job.area)]
+                    or np.empty((0, len(job.trials)))
+                )
                 for trial, values in zip(job.trials, scores.tolist(), strict=True):
                     yield [number, *settings, trial.seed, trial.status, trial.seconds, *values, _cell(trial.error)]
 
@@ -134,7 +160,11 @@ class Results:
                 missing = np.full(len(steps), np.nan)
                 for trial in job.trials:
                     columns = [trial.curves.get(metric, missing).tolist() for metric in metrics]
-                    yield from ([number, *settings, trial.seed, *row] for row in zip(steps, *columns, strict=True) if trial.curves)
+                    yield from (
+                        [number, *settings, trial.seed, *row]
+                        for row in zip(steps, *columns, strict=True)
+                        if trial.curves
+                    )
 
         scores = [f"{kind}_{metric}" for metric in metrics for kind in ("final", "area")]
         _write_csv(folder / "runs.csv", ["job", *names, "seed", "status", "seconds", *scores, "error"], runs())

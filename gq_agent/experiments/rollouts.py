@@ -10,7 +10,7 @@ import numpy as np
 
 from gq_agent.agent import Agent
 from gq_agent.environments.anatomy import Anatomy
-from gq_agent.training.streams import mask_of
+from gq_agent.environments.vector import mask_of
 
 CUT_AFTER = 2_000  # steps, where the environment has no time limit
 
@@ -22,7 +22,12 @@ class Episodes(NamedTuple):
 
 
 def play(
-    agent: Any, env: gym.Env, n_episodes: int, seed: int, max_steps: int | None = None, on_step: Callable[[], None] | None = None
+    agent: Any,
+    env: gym.Env,
+    n_episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    on_step: Callable[[], None] | None = None,
 ) -> Episodes:
     """`agent` is anything with `predict`."""
     anatomy = Anatomy.of(env)
@@ -30,7 +35,12 @@ def play(
     brain = agent.brain if isinstance(agent, Agent) else None
     masked = bool(brain and brain.settings.action_masks)
     observation, info = env.reset(seed=seed)
-    if brain and brain.readout.reader.is_own_row and anatomy.fusable and not (anatomy.features or masked or brain.coverage or on_step):
+    if (
+        brain
+        and brain.readout.reader.is_own_row
+        and anatomy.fusable
+        and not (anatomy.features or masked or brain.coverage or on_step)
+    ):
         limit = min(limit, anatomy.time_limit or limit)
         base = anatomy.base
         totals = brain.readout.greedy_episodes(agent.theta, base.simulator, base.simulation, limit, n_episodes)
@@ -41,7 +51,9 @@ def play(
             if on_step:
                 on_step()
             masks = {"action_masks": mask_of(env, info)} if masked else {}
-            observation, reward, terminated, truncated, info = env.step(int(agent.predict(observation, deterministic=True, **masks)[0]))
+            observation, reward, terminated, truncated, info = env.step(
+                int(agent.predict(observation, deterministic=True, **masks)[0])
+            )
             episodes.returns[episode] += reward
             episodes.lengths[episode] += 1
             if terminated or truncated:

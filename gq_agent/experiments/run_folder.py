@@ -27,7 +27,9 @@ class RunFolder:
         folder = cls(path if path.is_dir() else path.parent)
         folder.model = folder.model if path.is_dir() else path
         if not folder.model.is_file():
-            raise ValueError(f"There is no model at {folder.model}. Give a run's folder, such as logs/MDP3_greedy-gq_1.")
+            raise ValueError(
+                f"There is no model at {folder.model}. Give a run's folder, such as logs/MDP3_greedy-gq_1."
+            )
         return folder
 
     @staticmethod
@@ -66,5 +68,8 @@ class RunFolder:
         if isinstance(env, str) and names_a_file(env):
             env = self.path / _MDP_COPY
         elif env is not None and (not isinstance(env, str) or ":" in env):
-            raise ValueError(f"Making {checks.brief(env)} imports a module, which a file may not do. If you trust it, pass it as --env.")
+            raise ValueError(
+                f"Making {checks.brief(env)} imports a module, "
+                "which a file may not do. If you trust it, pass it as --env."
+            )
         return env, dict(settings.get("env_options") or {})

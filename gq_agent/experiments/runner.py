@@ -33,7 +33,12 @@ def seed_list(seeds: int | Sequence[int], first: int = 0) -> Sequence[int]:
 
 
 def run_jobs(
-    jobs: list[Job], seeds: Sequence[int], path: Path, workers: int | None = None, scheduler: str | None = None, progress: bool = False
+    jobs: list[Job],
+    seeds: Sequence[int],
+    path: Path,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
 ) -> Results:
     """Run what the store at `path` lacks, keeping each batch as it ends. Returns these jobs' results."""
     import joblib
@@ -79,7 +84,12 @@ def _on_cores(batches: list[Batch], n_workers: int) -> Finished:
 
     def run(chosen: dict[int, Batch]) -> Iterator[tuple[int, list[Trial]]]:
         pool = joblib.Parallel(
-            n_workers, return_as="generator_unordered", batch_size=1, max_nbytes=None, initializer=_leave_with, initargs=(os.getpid(),)
+            n_workers,
+            return_as="generator_unordered",
+            batch_size=1,
+            max_nbytes=None,
+            initializer=_leave_with,
+            initargs=(os.getpid(),),
         )
         return pool(joblib.delayed(_numbered)(*item) for item in list(chosen.items()))
 

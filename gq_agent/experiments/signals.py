@@ -5,11 +5,19 @@ from __future__ import annotations
 import _thread
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 _PATIENCE = 0.25  # seconds
+
+
+def _interrupt() -> None:
+    if sys.platform == "win32":
+        _thread.interrupt_main()
+    else:  # a real signal also wakes a blocked call
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
 
 class Signals:
@@ -21,7 +29,7 @@ class Signals:
     def __init__(self) -> None:
         self.received: int | None = None
         self.interruptible = False
-        self._deadline = threading.Timer(_PATIENCE, _thread.interrupt_main)
+        self._deadline = threading.Timer(_PATIENCE, _interrupt)
 
     def _handle(self, number: int, frame: Any) -> None:
         if self.received is None:

@@ -38,14 +38,24 @@ class Store:
 
     def add_jobs(self, descriptions: dict[str, dict[str, Any]]) -> None:
         with self._connection:
-            self._connection.executemany("INSERT OR IGNORE INTO jobs VALUES (?, ?)", [(key, to_json(each)) for key, each in descriptions.items()])
+            self._connection.executemany(
+                "INSERT OR IGNORE INTO jobs VALUES (?, ?)", [(key, to_json(each)) for key, each in descriptions.items()]
+            )
 
     def add_trials(self, key: str, trials: list[Trial]) -> None:
         rows = [
-            (key, trial.seed, trial.status, trial.seconds, trial.greedy_return, trial.error, ",".join(trial.curves),
-             np.array(list(trial.curves.values()), "<f8").tobytes())
+            (
+                key,
+                trial.seed,
+                trial.status,
+                trial.seconds,
+                trial.greedy_return,
+                trial.error,
+                ",".join(trial.curves),
+                np.array(list(trial.curves.values()), "<f8").tobytes(),
+            )
             for trial in trials
-        ]  # fmt: skip
+        ]
         with self._connection:
             self._connection.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
@@ -54,11 +64,18 @@ class Store:
 
     def done(self, key: str) -> set[int]:
         """The seeds that need no further run. Failed ones are tried again."""
-        return {seed for (seed,) in self._connection.execute("SELECT seed FROM runs WHERE job = ? AND status != ?", (key, FAILED))}
+        return {
+            seed
+            for (seed,) in self._connection.execute(
+                "SELECT seed FROM runs WHERE job = ? AND status != ?", (key, FAILED)
+            )
+        }
 
     def trials(self, key: str) -> dict[int, Trial]:
         trials = {}
-        for _, seed, status, seconds, score, error, metrics, blob in self._connection.execute("SELECT * FROM runs WHERE job = ? ORDER BY seed", (key,)):
+        for _, seed, status, seconds, score, error, metrics, blob in self._connection.execute(
+            "SELECT * FROM runs WHERE job = ? ORDER BY seed", (key,)
+        ):
             names = metrics.split(",") if metrics else []
             curves = dict(zip(names, np.frombuffer(blob, "<f8").reshape(len(names), -1) if names else (), strict=True))
             trials[seed] = Trial(seed, status, seconds, math.nan if score is None else score, curves, error)
@@ -77,7 +94,9 @@ def open_store(path: Path) -> Iterator[Store]:
             elif application != _APPLICATION:
                 raise ValueError(f"{path} is a database, but not of gq-agent's results")
             elif version > VERSION:
-                raise ValueError(f"{path} has format version {version}, newer than this release's {VERSION}. Upgrade gq-agent.")
+                raise ValueError(
+                    f"{path} has format version {version}, newer than this release's {VERSION}. Upgrade gq-agent."
+                )
             yield Store(connection)
     except sqlite3.Error as error:
         raise OSError(f"Cannot use the results in {path}: {error}") from error

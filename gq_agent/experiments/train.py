@@ -6,14 +6,13 @@ import os
 import signal
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 from gq_agent import checks
 from gq_agent.agent import Agent
 from gq_agent.environments.lookup import find_id, make_env, names_a_file
 from gq_agent.errors import DivergenceError
-from gq_agent.experiments.algorithms import TITLES, algorithm_name, env_label, make_agent
+from gq_agent.experiments.algorithms import TITLES, algorithm_name, env_label, make_agent, safe_name
 from gq_agent.experiments.run_folder import RunFolder
 from gq_agent.experiments.signals import Signals
 from gq_agent.files import write_json
@@ -45,11 +44,20 @@ def _describe_env(env: Any) -> str | None:
 
 
 def train(
-    env: Any = None, algorithm: str | None = None, steps: int | None = None, seed: int | None = None,
-    logdir: str | os.PathLike[str] = "logs", resume: str | os.PathLike[str] | None = None, dataset: Any = None,
-    epochs: int | None = None, env_options: dict[str, Any] | None = None, log_interval: int | None = None,
-    checkpoint_seconds: float = 30.0, progress: bool = False, **settings: Any,
-) -> dict[str, Any]:  # fmt: skip
+    env: Any = None,
+    algorithm: str | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    logdir: str | os.PathLike[str] = "logs",
+    resume: str | os.PathLike[str] | None = None,
+    dataset: Any = None,
+    epochs: int | None = None,
+    env_options: dict[str, Any] | None = None,
+    log_interval: int | None = None,
+    checkpoint_seconds: float = 30.0,
+    progress: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
     """Train one agent in a new folder under `logdir`, and return a summary.
 
     `settings` are the agent's. With `resume`, a run goes on in its own folder: to its planned end, or
@@ -78,22 +86,28 @@ def train(
         if env is None:
             (env, env_options), record = folder.env(), {name: earlier.get(name) for name in record}
         dataset = earlier.get("dataset") if dataset is None and not steps else dataset
+        env = None if dataset is not None else env
         if env is None and dataset is None:
             raise ValueError(f"{folder.path} does not name its environment. Pass --env.")
         changes = {name: value for name, value in settings.items() if value is not None}
         agent = Agent.load(folder.model, None if env is None else make_env(env, **env_options or {}), **changes)
         algorithm = algorithm_name(earlier.get("algorithm", agent.algorithm))
         steps = steps or max(agent.brain.weights.horizon - agent.num_timesteps, 0)
-    label = env_label(record["env"] or env or dataset)
+    label = (
+        env_label(record["env"] or env)
+        if dataset is None
+        else safe_name(dataset if isinstance(dataset, str) else "data")
+    )
     if dataset is not None:
         record["dataset"] = dataset if isinstance(dataset, str) else None
         dataset = dataset if isinstance(dataset, Transitions) else Transitions.from_minari(dataset)
+        record["env"] = record["env"] or dataset.env_id  # for `evaluate`
         agent.adopt_spaces(dataset)
         steps = len(dataset) * (epochs or dataset.default_epochs)
     if resume is None:
         folder = RunFolder(new_folder(logdir, f"{label}_{algorithm}"))
     record |= {"steps": agent.num_timesteps + steps, **agent.settings, "algorithm": algorithm}
-    folder.write_settings(record, copy_mdp=resume is None or _describe_env(env) == record["env"])
+    folder.write_settings(record, copy_mdp=env is not None and _describe_env(env) == record["env"])
 
     signals = Signals()
     with signals.caught():
@@ -110,9 +124,15 @@ def train(
 
 
 def _learn(
-    agent: Agent, folder: RunFolder, dataset: Transitions | None, steps: int, log_interval: int | None,
-    checkpoint_seconds: float, progress: bool, signals: Signals,
-) -> dict[str, Any]:  # fmt: skip
+    agent: Agent,
+    folder: RunFolder,
+    dataset: Transitions | None,
+    steps: int,
+    log_interval: int | None,
+    checkpoint_seconds: float,
+    progress: bool,
+    signals: Signals,
+) -> dict[str, Any]:
     first_step, logger = agent.num_timesteps, _CurveLogger(folder, agent.num_timesteps)
     agent.set_logger(logger)
 
@@ -126,8 +146,10 @@ def _learn(
             warnings.filterwarnings("ignore", "The weights are diverging")  # the summary says so
             watch = Periodic(lambda _: show(agent.num_timesteps - first_step) or signals.received is None)
             options: dict[str, Any] = {
-                "callback": [watch, Periodic(checkpoint, checkpoint_seconds)], "log_interval": log_interval, "reset_num_timesteps": False,
-            }  # fmt: skip
+                "callback": [watch, Periodic(checkpoint, checkpoint_seconds)],
+                "log_interval": log_interval,
+                "reset_num_timesteps": False,
+            }
             signals.interruptible = True
             if dataset is None:
                 agent.learn(steps, **options)

@@ -80,14 +80,23 @@ class Job:
         brain, anatomy = template.brain, Anatomy.of(template.env)
         arrays = brain.weights.theta, brain.weights.stored_omega, brain.settings.behavior_policy
         self.description = {
-            "env": self._describe_env(), "env_options": self.env_options, "time_limit": anatomy.time_limit,
+            "env": self._describe_env(),
+            "env_options": self.env_options,
+            "time_limit": anatomy.time_limit,
             **{name: value for name, value in template.settings.items() if name != "seed"},
-            "algorithm": self.algorithm, "steps": self.steps, "interval": self.interval, "learning_rate": self.learning_rate,
+            "algorithm": self.algorithm,
+            "steps": self.steps,
+            "interval": self.interval,
+            "learning_rate": self.learning_rate,
             "fixed_behavior": not isinstance(brain.settings.behavior_policy, Policy),
-            "fingerprint": _digest(brain.readout.encoder.fingerprint.encode(), *(a for a in arrays if isinstance(a, np.ndarray))),
-        }  # fmt: skip
+            "fingerprint": _digest(
+                brain.readout.encoder.fingerprint.encode(), *(a for a in arrays if isinstance(a, np.ndarray))
+            ),
+        }
         self.key = _digest(json.dumps(self.description, sort_keys=True, default=_identify).encode())
-        self.rough_seconds = 1e-3 + self.steps * (1e-3 if self.algorithm == DQN else 1.5e-7 if anatomy.fusable else 1e-5)
+        self.rough_seconds = 1e-3 + self.steps * (
+            1e-3 if self.algorithm == DQN else 1.5e-7 if anatomy.fusable else 1e-5
+        )
         template.env.close()
 
     def _describe_env(self) -> Any:
@@ -117,7 +126,13 @@ def step_grid(steps: int, interval: int) -> np.ndarray:
 
 
 def _identify(value: Any) -> Any:
-    return value.fingerprint if isinstance(value, FiniteMDP) else value.tolist() if hasattr(value, "tolist") else repr(value)
+    return (
+        value.fingerprint
+        if isinstance(value, FiniteMDP)
+        else value.tolist()
+        if hasattr(value, "tolist")
+        else repr(value)
+    )
 
 
 def _digest(*parts: Any) -> str:
@@ -167,23 +182,38 @@ class _Recorder:
 
     def record(self) -> None:
         weights, status = self._weights, self._weights.status
-        self._totals.append((weights.steps, status["td_error_sum"], status["episodes"], status["return_sum"], norm(weights.theta)))
+        self._totals.append(
+            (weights.steps, status["td_error_sum"], status["episodes"], status["return_sum"], norm(weights.theta))
+        )
         if self._objective:
             self._waiting.append((weights.theta.copy(), weights.omega.copy()))
-            if self._objective.adaptive or len(self._waiting) * (len(weights.theta) + len(self._objective.mdp.pair)) > _BUFFERED_WEIGHTS:
+            if (
+                self._objective.adaptive
+                or len(self._waiting) * (len(weights.theta) + len(self._objective.mdp.pair)) > _BUFFERED_WEIGHTS
+            ):
                 self._measure()
 
     def _measure(self) -> None:
         if self._objective and self._waiting:
             thetas, omegas = map(np.array, zip(*self._waiting, strict=True))
-            self._measured.append(self._objective.measure(thetas, omegas if omegas.size else None, self._weights.rate(EXPLORATION)))
+            self._measured.append(
+                self._objective.measure(thetas, omegas if omegas.size else None, self._weights.rate(EXPLORATION))
+            )
             self._waiting = []
 
     def curves(self) -> dict[str, np.ndarray]:
         self._measure()
         steps, errors, episodes, returns, norms = np.transpose(self._totals)
-        curves = {name: np.concatenate([part[name] for part in self._measured]) for part in self._measured[:1] for name in part}
-        return curves | {"theta_norm": norms, "td_error": mean_since_last(errors, steps), "return": mean_since_last(returns, episodes)}
+        curves = {
+            name: np.concatenate([part[name] for part in self._measured])
+            for part in self._measured[:1]
+            for name in part
+        }
+        return curves | {
+            "theta_norm": norms,
+            "td_error": mean_since_last(errors, steps),
+            "return": mean_since_last(returns, episodes),
+        }
 
 
 def mean_since_last(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -70,9 +70,13 @@ class VectorEncoder(Encoder):
         scale = checks.number("scale", float(scale))
         self.largest_norm = checks.number("The norm of the features", float(largest_norm))
         super().__init__(
-            DenseLayout(n_actions, size, size, scale), size * n_actions, (),
-            size=np.asarray(size), scale=np.asarray(scale), largest_norm=np.asarray(self.largest_norm),
-        )  # fmt: skip
+            DenseLayout(n_actions, size, size, scale),
+            size * n_actions,
+            (),
+            size=np.asarray(size),
+            scale=np.asarray(scale),
+            largest_norm=np.asarray(self.largest_norm),
+        )
 
     def describe(self) -> str:
         return f"a vector of {self.layout.n_active:,} for each action, {self.n_weights:,} weights"
@@ -112,17 +116,24 @@ class TableEncoder(Encoder):
         dense = not indices.size
         if values.ndim != 3 or values.shape[1] != n_actions or not values.size:
             raise ValueError(f"features must have shape (states, {n_actions}, N), not {values.shape}")
-        fits = values.shape[2] == size if dense else indices.shape == values.shape and 0 <= indices.min() <= indices.max() < size
+        fits = (
+            values.shape[2] == size
+            if dense
+            else indices.shape == values.shape and 0 <= indices.min() <= indices.max() < size
+        )
         if not fits:
             raise ValueError("The features' indices do not fit their values")
         checks.within_limit("active features", values.shape[2], limits.DENSE_FEATURES)
         self.n_states = len(values)
         self.largest_norm = float(np.sqrt(np.einsum("sak,sak->sa", values, values).max()))
         super().__init__(
-            _TableLayout(n_actions, 1, values.shape[2], 1.0, dense), size,
+            _TableLayout(n_actions, 1, values.shape[2], 1.0, dense),
+            size,
             (values.ravel(), indices.astype(np.uint32).ravel()),
-            values=values, indices=indices, size=np.asarray(size),
-        )  # fmt: skip
+            values=values,
+            indices=indices,
+            size=np.asarray(size),
+        )
 
     @classmethod
     def from_array(cls, features: Any, n_states: int, n_actions: int) -> Self:

@@ -48,8 +48,10 @@ def choose_features(
     if features is None or isinstance(features, FeatureMap):
         columns = reader.columns
         if normalized:
-            low, high = (np.where(columns.discrete, bound, sign * _NORMALIZED_BOUND)
-                         for bound, sign in ((columns.low, -1), (columns.high, 1)))  # fmt: skip
+            low, high = (
+                np.where(columns.discrete, bound, sign * _NORMALIZED_BOUND)
+                for bound, sign in ((columns.low, -1), (columns.high, 1))
+            )
             columns = Columns(low, high, columns.discrete)
             sampled = lambda: np.array([low, high])  # noqa: E731
         else:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from gq_agent import checks, limits
-from gq_agent.core.jit import Compiled, Record, Scratch, inline
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, once
 from gq_agent.core.simd import load, plus, store, times
 
 
@@ -61,13 +61,13 @@ class Encoder:
 
     @classmethod
     def rebuild(cls, n_actions: int, arguments: dict[str, Any]) -> Self:
-        return cls(n_actions=n_actions, **arguments)  # type: ignore[call-arg]
+        return cls(n_actions=n_actions, **arguments)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.kind.encode())
         for name in sorted(self.arguments):
-            digest.update(np.ascontiguousarray(self.arguments[name], np.float64))
+            digest.update(np.ascontiguousarray(self.arguments[name], np.float64).data)
         return digest.hexdigest()[:16]
 
     def describe(self) -> str:
@@ -82,7 +82,7 @@ class FeatureCode(NamedTuple):
     action_values: Compiled  # (tables, visit, weights, q)
 
 
-@functools.cache
+@once
 def feature_code(layout: Layout, masked: bool = False) -> FeatureCode:
     """Linear algebra on φ, in time proportional to its active features."""
     encode, entry, own_dot = layout.compile()

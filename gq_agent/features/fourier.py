@@ -77,10 +77,14 @@ class FourierEncoder(Encoder):
             recipe[number] = position[*term[:column], term[column] - 1, *term[column + 1 :]], column
         gain = np.divide(1.0, high - low, out=np.zeros(n_columns), where=high - low > 1e-300)
         super().__init__(
-            _FourierLayout(n_actions, n_columns, n_terms, n_terms**-0.5), n_terms * n_actions,
+            _FourierLayout(n_actions, n_columns, n_terms, n_terms**-0.5),
+            n_terms * n_actions,
             (np.array([low, gain]), recipe),
-            low=low, high=high, order=np.asarray(order), coupling=np.asarray(coupling),
-        )  # fmt: skip
+            low=low,
+            high=high,
+            order=np.asarray(order),
+            coupling=np.asarray(coupling),
+        )
 
     def describe(self) -> str:
         return f"Fourier, order {self.arguments['order']}, {self.n_weights:,} weights"

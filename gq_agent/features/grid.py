@@ -125,9 +125,17 @@ class GridEncoder(Encoder):
             n_actions, n_tilings if given else n_columns, n_tilings, n_tilings**-0.5, tuple(discrete.tolist()), given
         )
         super().__init__(
-            layout, n_weights, (table,),
-            low=low, high=high, cells=cells, discrete=discrete, uses=uses, shifts=shifts, given=np.asarray(given),
-        )  # fmt: skip
+            layout,
+            n_weights,
+            (table,),
+            low=low,
+            high=high,
+            cells=cells,
+            discrete=discrete,
+            uses=uses,
+            shifts=shifts,
+            given=np.asarray(given),
+        )
 
     def describe(self) -> str:
         uses, discrete, cells = (self.arguments[name] for name in ("uses", "discrete", "cells"))

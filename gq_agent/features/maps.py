@@ -23,9 +23,10 @@ from gq_agent.notation import Named
 Sample = Callable[[], np.ndarray]  # rows of typical observations, collected only if asked for
 
 ONE_HOT_STATES = 1_000_000  # beyond this, a product of discrete values gets tilings over subsets of them
+_SUITED = {1: (16, 16), 2: (16, 10), 3: (16, 8), 4: (16, 6), 5: (32, 4), 6: (32, 4)}  # dimensions: tilings, tiles
 _FULL_GRID_COLUMNS = 6
 _FULL_GRID_TILES = 4_000_000
-_SUBSET_TILES = 8_192  # in one tiling over a subset of the dimensions
+_PAIR_TILES = 65_536  # two dimensions may share a tiling of up to this size
 _FOURIER_TERMS = 4_096
 
 
@@ -41,7 +42,9 @@ class FeatureMap(Named):
 def _per_column(name: str, value: Any, n_columns: int) -> np.ndarray:
     array = checks.floats(name, value).ravel()
     if array.size not in (1, n_columns) or np.isnan(array).any():
-        raise ValueError(f"{name} must be one number, or one for each of {n_columns} dimensions, not {checks.brief(value)}")
+        raise ValueError(
+            f"{name} must be one number, or one for each of {n_columns} dimensions, not {checks.brief(value)}"
+        )
     return np.broadcast_to(array, n_columns).copy()
 
 
@@ -93,11 +96,12 @@ def _subsets(sides: np.ndarray, n_tilings: int) -> np.ndarray:
     uses = np.zeros((n_columns, n_tilings), bool)
     meetings = np.zeros((n_columns, n_columns))
     share = math.ceil(n_columns / n_tilings)  # so that no column is left out
+    budget = 512 if n_columns <= 12 else 128  # small tilings generalise over the many dimensions that they omit
     for tiling, used in enumerate(uses.T):
         tiles = 1.0
         for _ in range(n_columns):
             cost = meetings[:, used].sum(axis=1) + n_columns * meetings.diagonal()
-            full = tiles * sides > _SUBSET_TILES if used.sum() >= share else False
+            full = tiles * sides > (np.inf if used.sum() < share else _PAIR_TILES if used.sum() == 1 else budget)
             cost[used | full] = np.inf
             column = (int(np.argmin(np.roll(cost, -tiling))) + tiling) % n_columns
             if np.isinf(cost[column]):
@@ -120,8 +124,7 @@ class Tiles(FeatureMap):
     def encoder(self, columns: Columns, n_actions: int, sample: Sample) -> Encoder:
         n_columns, n_continuous = len(columns.low), int((~columns.discrete).sum())
         small = n_continuous <= _FULL_GRID_COLUMNS
-        default_tilings = (16 if n_continuous <= 4 else 32) if small and n_continuous else 64
-        default_tiles = {1: 16, 2: 10, 3: 8, 4: 6}.get(n_continuous, 4)
+        default_tilings, default_tiles = _SUITED.get(n_continuous, (64 if n_columns <= 8 else 128, 6))
         n_tilings = default_tilings if self.n_tilings is None else self.n_tilings
         n_tilings = checks.count("n_tilings", n_tilings, high=limits.TILINGS)
         n_tiles = _per_column("n_tiles", default_tiles if self.n_tiles is None else self.n_tiles, n_columns)
@@ -134,7 +137,9 @@ class Tiles(FeatureMap):
         asked = n_continuous == n_columns <= 4  # few enough that a large grid is what the user means
         uses = np.ones((n_columns, n_tilings), bool) if (small and whole) or asked else _subsets(sides, n_tilings)
         # Shifts of 1, 3, 5, ... by dimension avoid the diagonal artefacts of equal ones.
-        odd = [step for step in itertools.islice(itertools.count(1, 2), 8 * n_columns) if math.gcd(step, n_tilings) == 1]
+        odd = [
+            step for step in itertools.islice(itertools.count(1, 2), 8 * n_columns) if math.gcd(step, n_tilings) == 1
+        ]
         shifts = np.outer(odd[:n_columns], np.arange(n_tilings))
         low, high = _bounds(columns, self.low, self.high, sample)
         return GridEncoder(n_actions, low, high, cells, columns.discrete, uses, shifts)

@@ -14,6 +14,7 @@ from gq_agent import checks, limits
 
 _WIDEST_RANGE = 1e6  # beyond this a bound stands for "unbounded", as ±3.4e38 does
 _FEW_VALUES = 64  # an integer Box with no more values than this a dimension is discrete
+_RESET_PAIR = "This is env.reset()'s (observation, info) pair. Write: obs, info = env.reset()"
 INTEGERS = frozenset({int, bool, np.int64, np.int32})
 
 
@@ -48,7 +49,7 @@ def _parts(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[_Part]:
         low, high, discrete = 0, 1, True
     elif isinstance(space, spaces.Box):
         low, high = space.low.astype(float), space.high.astype(float)
-        discrete = space.dtype.kind in "biu" and bool(np.all(high - low < _FEW_VALUES))  # type: ignore[union-attr]
+        discrete = space.dtype.kind in "biu" and bool(np.all(high - low < _FEW_VALUES))
     else:
         raise ValueError(
             f"Built-in features cannot read {checks.brief(space)}. "
@@ -57,6 +58,10 @@ def _parts(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[_Part]:
     shape = tuple(space.shape or ())
     low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (low, high))
     yield _Part(path, shape, low, high, discrete)
+
+
+def _is_reset_pair(observation: Any) -> bool:
+    return isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
 
 
 class Reader:
@@ -80,9 +85,11 @@ class Reader:
     @functools.cached_property
     def columns(self) -> Columns:
         checks.within_limit(
-            "values in an observation", self.width, limits.OBSERVATION_VALUES,
+            "values in an observation",
+            self.width,
+            limits.OBSERVATION_VALUES,
             "Linear features do not suit images: pass features=, a function from observation to vector.",
-        )  # fmt: skip
+        )
         low = np.concatenate([part.low for part in self._parts]) - self.origin
         high = np.concatenate([part.high for part in self._parts]) - self.origin
         discrete = np.concatenate([np.full(len(part.low), part.discrete) for part in self._parts])
@@ -97,7 +104,11 @@ class Reader:
 
     def rows(self, observation: Any) -> tuple[np.ndarray, bool]:
         """One row for each observation given, and whether they came as a batch."""
-        if type(observation) is np.ndarray and observation.shape == self.plain_shape and observation.dtype.kind in "fiu":
+        if (
+            type(observation) is np.ndarray
+            and observation.shape == self.plain_shape
+            and observation.dtype.kind in "fiu"
+        ):
             return observation.astype(np.float64).reshape(1, -1), False
         if self._fits_quickly(observation):
             return np.array(observation, np.float64, ndmin=2), False
@@ -125,6 +136,10 @@ class Reader:
         return rows[0]
 
     def batch(self, observations: Any, size: int) -> np.ndarray:
+        """Rows for exactly `size` observations. A plain float32 array is used as it is: it may be huge."""
+        plain = self.plain_shape is not None and type(observations) is np.ndarray and observations.dtype == np.float32
+        if plain and observations.shape == (size, *(self.plain_shape or ())):
+            return np.ascontiguousarray(observations).reshape(size, self.width)
         rows, batched = self.rows(observations)
         if not batched or len(rows) != size:
             raise self.mismatch(observations)
@@ -132,7 +147,7 @@ class Reader:
 
     def _lists_observations(self, values: Any) -> bool:
         """Whether a list is [observation, ...], and not a Tuple's parts."""
-        if not np.iterable(values) or not len(values):
+        if not getattr(values, "ndim", 1) or not len(values):
             return False
         if isinstance(self.space, spaces.Dict):
             return isinstance(values[0], Mapping)
@@ -153,8 +168,8 @@ class Reader:
         return block
 
     def mismatch(self, observation: Any, batch: bool = True) -> ValueError:
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            return ValueError("This is env.reset()'s (observation, info) pair. Write: obs, info = env.reset()")
+        if _is_reset_pair(observation):
+            return ValueError(_RESET_PAIR)
         got = f"shape {observation.shape}" if isinstance(observation, np.ndarray) else checks.brief(observation)
         return ValueError(
             f"Expected an observation of {checks.brief(self.space)}{', or a batch of them' * batch}; got {got}"
@@ -203,21 +218,20 @@ class FunctionReader(Reader):
 
 def split_batch(space: spaces.Space, observation: Any) -> list[Any] | None:
     """The observations in a batch, or None if this is a single observation."""
-    if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-        if not isinstance(space, spaces.Tuple):
-            raise ValueError("This is env.reset()'s (observation, info) pair. Write: obs, info = env.reset()")
+    if _is_reset_pair(observation) and not isinstance(space, spaces.Tuple):
+        raise ValueError(_RESET_PAIR)
     if isinstance(space, spaces.Dict):
         if not isinstance(observation, Mapping):
             return list(observation)
         parts = {key: split_batch(part, observation[key]) for key, part in space.items()}
         if any(part is None for part in parts.values()):
             return None
-        return [dict(zip(parts, values, strict=True)) for values in zip(*parts.values(), strict=True)]  # type: ignore[arg-type]
+        return [dict(zip(parts, values, strict=True)) for values in zip(*parts.values(), strict=True)]
     if isinstance(space, spaces.Tuple):
         if isinstance(observation, list) and isinstance(observation[0], tuple):
             return observation
         batches = [split_batch(part, value) for part, value in zip(space, observation, strict=True)]
-        return None if any(batch is None for batch in batches) else list(zip(*batches, strict=True))  # type: ignore[arg-type]
+        return None if any(batch is None for batch in batches) else list(zip(*batches, strict=True))
     if space.shape is None or np.shape(observation) == space.shape:
         return None
     if np.shape(observation)[1:] != space.shape:

@@ -102,7 +102,9 @@ class OneHotFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
 class TileFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
     """An observation becomes the number of the active tile in each tiling."""
 
-    def __init__(self, env: gym.Env, n_tilings: int | None = None, n_tiles: Any = None, low: Any = None, high: Any = None) -> None:
+    def __init__(
+        self, env: gym.Env, n_tilings: int | None = None, n_tiles: Any = None, low: Any = None, high: Any = None
+    ) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, n_tilings=n_tilings, n_tiles=n_tiles, low=low, high=high)
         super().__init__(env, Tiles(n_tilings, n_tiles, low, high))
         assert isinstance(self.feature_map, GridEncoder)

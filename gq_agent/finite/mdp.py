@@ -38,7 +38,9 @@ class FiniteMDP:
             settings that the problem brings.
     """
 
-    def __init__(self, transitions: Any, rewards: Any, initial: Any = None, terminal: Any = (), **description: Any) -> None:
+    def __init__(
+        self, transitions: Any, rewards: Any, initial: Any = None, terminal: Any = (), **description: Any
+    ) -> None:
         transitions = checks.finite_array("transitions", transitions)
         shape = transitions.shape
         if len(shape) != 3 or shape[0] != shape[2] or not transitions.size:
@@ -61,11 +63,13 @@ class FiniteMDP:
                 transitions = transitions.copy()
                 transitions[empty_states, empty_actions, empty_states] = 1.0
         where = np.nonzero(transitions)
-        outcomes = Outcomes(*where, transitions[where], rewards[where[: rewards.ndim]], np.broadcast_to(ends, shape)[where])
-        self._build(shape[0], shape[1], outcomes, initial, **description)
+        outcomes = (*where, transitions[where], rewards[where[: rewards.ndim]], np.broadcast_to(ends, shape)[where])
+        self._build(shape[0], shape[1], Outcomes._make(outcomes), initial, **description)
 
     @classmethod
-    def from_outcomes(cls, n_states: int, n_actions: int, outcomes: Sequence[Any], initial: Any = None, **description: Any) -> Self:
+    def from_outcomes(
+        cls, n_states: int, n_actions: int, outcomes: Sequence[Any], initial: Any = None, **description: Any
+    ) -> Self:
         """From six equally long columns: state, action, successor, probability, reward, terminated."""
         mdp = cls.__new__(cls)
         mdp._build(n_states, n_actions, Outcomes(*outcomes), initial, **description)
@@ -101,10 +105,16 @@ class FiniteMDP:
         return read_mdp(path)
 
     def _build(
-        self, n_states: int, n_actions: int, outcomes: Outcomes, initial: Any,
-        state_names: Sequence[str] = (), action_names: Sequence[str] = (),
-        time_limit: int | None = None, defaults: Mapping[str, Any] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        n_states: int,
+        n_actions: int,
+        outcomes: Outcomes,
+        initial: Any,
+        state_names: Sequence[str] = (),
+        action_names: Sequence[str] = (),
+        time_limit: int | None = None,
+        defaults: Mapping[str, Any] | None = None,
+    ) -> None:
         self.n_states = n_states = checks.count("The number of states", n_states, high=limits.STATES)
         self.n_actions = n_actions = checks.count("The number of actions", n_actions, high=limits.ACTIONS)
         checks.within_limit("transitions", max(len(outcomes.state), n_states * n_actions), limits.TRANSITIONS)
@@ -122,7 +132,9 @@ class FiniteMDP:
                 raise ValueError(f"The {name} {column[wrong][0]:g} is not one of 0 to {top - 1}")
         pair = (given.state * n_actions + given.action).astype(np.int64)
         if np.any(negative := given.probability < 0):
-            raise ValueError(f"{self.describe(pair[negative][0])} has the negative probability {given.probability[negative][0]:g}")
+            raise ValueError(
+                f"{self.describe(pair[negative][0])} has the negative probability {given.probability[negative][0]:g}"
+            )
         totals = np.bincount(pair, given.probability, n_states * n_actions)
         checks.sums_to_one(totals, lambda number: f"{self.describe(number)}: the probabilities")
 
@@ -130,12 +142,18 @@ class FiniteMDP:
         order = order[np.argsort(pair[order], kind="stable")]
         self.pair = pair[order]  # s·A + a of each outcome, rising
         self.outcomes = Outcomes(
-            *(column[order].astype(np.int32) for column in given[:3]),
-            given.probability[order] / totals[self.pair], given.reward[order], given.terminated[order] != 0,
-        )  # fmt: skip
+            given.state[order].astype(np.int32),
+            given.action[order].astype(np.int32),
+            given.successor[order].astype(np.int32),
+            given.probability[order] / totals[self.pair],
+            given.reward[order],
+            given.terminated[order] != 0,
+        )
         uniform = np.full(n_states, 1 / n_states)
         self.initial = uniform if initial is None else checks.distribution("initial", initial, (n_states,))
-        self.rewards = np.bincount(self.pair, self.outcomes.probability * self.outcomes.reward).reshape(n_states, n_actions)
+        self.rewards = np.bincount(self.pair, self.outcomes.probability * self.outcomes.reward).reshape(
+            n_states, n_actions
+        )
 
     def state_name(self, state: int) -> str:
         return self.state_names[state] if self.state_names else str(state)
@@ -159,7 +177,7 @@ class FiniteMDP:
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for column in (*self.outcomes, self.initial):
-            digest.update(column)
+            digest.update(column.data)
         return digest.hexdigest()[:16]
 
     @functools.cached_property
@@ -169,14 +187,18 @@ class FiniteMDP:
 
         links = csr_array(self.chain(np.ones(self.rewards.shape)))
         links.eliminate_zeros()
-        return np.isfinite(csgraph.dijkstra(links, indices=np.flatnonzero(self.initial), unweighted=True, min_only=True))
+        return np.isfinite(
+            csgraph.dijkstra(links, indices=np.flatnonzero(self.initial), unweighted=True, min_only=True)
+        )
 
     @property
     def transitions(self) -> np.ndarray:
         """P(s′ | s, a) as a dense (S, A, S) array."""
         shape = self.rewards.size, self.n_states
         checks.within_limit("entries in a dense table", shape[0] * shape[1], limits.ARRAY_ENTRIES, "Use `outcomes`.")
-        return dense(matrix(self.outcomes.probability, self.pair, self.outcomes.successor, shape)).reshape(*self.rewards.shape, -1)
+        return dense(matrix(self.outcomes.probability, self.pair, self.outcomes.successor, shape)).reshape(
+            *self.rewards.shape, -1
+        )
 
     @functools.cached_property
     def continuation(self) -> Matrix:
@@ -187,7 +209,10 @@ class FiniteMDP:
     def chain(self, policy: np.ndarray) -> Matrix:
         """(S, S): the probability, under an (S, A) policy, of reaching s′ without terminating."""
         taken = np.flatnonzero(policy)
-        return matrix(policy.ravel()[taken], taken // self.n_actions, taken, (self.n_states, policy.size)) @ self.continuation
+        return (
+            matrix(policy.ravel()[taken], taken // self.n_actions, taken, (self.n_states, policy.size))
+            @ self.continuation
+        )
 
     def policy_values(self, policy: Any, gamma: float) -> np.ndarray:
         """V^π for an (S, A) array of probabilities, or for one action in each state."""

@@ -20,9 +20,20 @@ from gq_agent.schedules import as_schedule
 from gq_agent.settings import as_behavior, as_target
 
 _KEYS = (
-    "states", "actions", "transitions", "start", "terminal", "time_limit", "features", "behavior_policy",
-    "gamma", "target_policy", "alpha", "beta", "theta0",
-)  # fmt: skip
+    "states",
+    "actions",
+    "transitions",
+    "start",
+    "terminal",
+    "time_limit",
+    "features",
+    "behavior_policy",
+    "gamma",
+    "target_policy",
+    "alpha",
+    "beta",
+    "theta0",
+)
 _EVERY = "*"
 
 
@@ -83,7 +94,9 @@ class _Names:
 
     def one(self, name: Any, where: str) -> int:
         if str(name).strip() not in self.numbers:
-            raise ValueError(f"{where} names the unknown {self.kind} {checks.brief(name)}. {checks.suggestion(name, self.numbers)}")
+            raise ValueError(
+                f"{where} names the unknown {self.kind} {checks.brief(name)}. {checks.suggestion(name, self.numbers)}"
+            )
         return self.numbers[str(name).strip()]
 
     def some(self, names: Any, where: str) -> list[int]:
@@ -103,7 +116,9 @@ class _Parser:
         self._terminal = np.zeros(self._shape[0], bool)
         self._terminal[self._states.some(document.get("terminal", []), "terminal")] = True
 
-    def _rows(self, section: str, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    def _rows(
+        self, section: str, required: tuple[str, ...], optional: tuple[str, ...] = ()
+    ) -> Iterator[tuple[Any, ...]]:
         """Each row of a section, with its place for errors, and the states and actions that it is about."""
         expanded = 0
         for number, row in enumerate(_listed(self._document[section]), 1):
@@ -118,7 +133,10 @@ class _Parser:
 
     def _require_all(self, given: np.ndarray, what: str) -> None:
         for state, action in np.argwhere(~given & ~self._terminal[:, None])[:1]:
-            raise ValueError(f"State {list(self._states.numbers)[state]!r}, action {list(self._actions.numbers)[action]!r} has no {what}")
+            raise ValueError(
+                f"State {list(self._states.numbers)[state]!r}, "
+                f"action {list(self._actions.numbers)[action]!r} has no {what}"
+            )
 
     def _outcomes(self) -> list[Any]:
         checks.within_limit("pairs of a state and an action", self._shape[0] * self._shape[1], limits.MDP_FILE_ROWS)
@@ -128,10 +146,13 @@ class _Parser:
             probability = _probability(f"{where}: probability", row.get("probability", 1))
             reward = checks.number(f"{where}: reward", row.get("reward", 0), -limits.MAGNITUDE)
             ends = self._terminal[successor]
-            outcomes += [(s, a, successor, probability, reward, ends) for s in states if not self._terminal[s] for a in actions]
+            outcomes += [
+                (s, a, successor, probability, reward, ends) for s in states if not self._terminal[s] for a in actions
+            ]
             given[np.ix_(states, actions)] = True
         self._require_all(given, "transitions. Add a row for it, or list the state in terminal.")
-        outcomes += [(s, a, s, 1.0, 0.0, True) for s in np.flatnonzero(self._terminal) for a in range(self._shape[1])]
+        terminal = np.flatnonzero(self._terminal).tolist()
+        outcomes += [(s, a, s, 1.0, 0.0, True) for s in terminal for a in range(self._shape[1])]
         return list(zip(*outcomes, strict=True))
 
     def _start(self) -> np.ndarray:
@@ -155,7 +176,9 @@ class _Parser:
                 checks.within_limit("entries in features", given.size * len(values), limits.ARRAY_ENTRIES)
                 features = np.zeros((*self._shape, len(values)))
             if values.shape != features.shape[2:] or not values.size:
-                raise ValueError(f"{where} must have {features.shape[2] or 'some'} values, as every row must, not {values.tolist()}")
+                raise ValueError(
+                    f"{where} must have {features.shape[2] or 'some'} values, as every row must, not {values.tolist()}"
+                )
             if given[np.ix_(states, actions)].any():
                 raise ValueError(f"{where} repeats a state and action that an earlier row gave")
             features[np.ix_(states, actions)], given[np.ix_(states, actions)] = values, True
@@ -169,14 +192,18 @@ class _Parser:
         if isinstance(behavior, dict):
             chances = np.zeros(self._shape[1])
             for name, probability in behavior.items():
-                chances[self._actions.one(name, "behavior_policy")] = _probability(f"behavior_policy's {name!r}", probability)
+                chances[self._actions.one(name, "behavior_policy")] = _probability(
+                    f"behavior_policy's {name!r}", probability
+                )
             return checks.distribution("behavior_policy", chances)
         table = np.zeros(self._shape)
         for row, where, states, actions in self._rows("behavior_policy", ("probability",)):
             table[np.ix_(states, actions)] += _probability(f"{where}: probability", row["probability"])
         table[self._terminal] = 1 / self._shape[1]
         names = list(self._states.numbers)
-        checks.sums_to_one(table.sum(axis=1), lambda state: f"In state {names[state]!r}, behavior_policy's probabilities")
+        checks.sums_to_one(
+            table.sum(axis=1), lambda state: f"In state {names[state]!r}, behavior_policy's probabilities"
+        )
         return table
 
     def _defaults(self) -> dict[str, Any]:
@@ -191,12 +218,19 @@ class _Parser:
         }
         defaults = {key: read(self._document[key]) for key, read in readers.items() if key in self._document}
         n_weights = defaults["features"].shape[2] if "features" in defaults else self._shape[0] * self._shape[1]
-        if np.shape(defaults.get("theta0")) not in ((), (n_weights,)):
-            raise ValueError(f"theta0 must be one number or {n_weights} of them, not {checks.brief(self._document['theta0'])}")
+        if np.shape(defaults.get("theta0", 0)) not in ((), (n_weights,)):
+            raise ValueError(
+                f"theta0 must be one number or {n_weights} of them, not {checks.brief(self._document['theta0'])}"
+            )
         return defaults
 
     def mdp(self) -> FiniteMDP:
         return FiniteMDP.from_outcomes(
-            *self._shape, self._outcomes(), self._start(), state_names=list(self._states.numbers),
-            action_names=list(self._actions.numbers), time_limit=self._document.get("time_limit"), defaults=self._defaults(),
-        )  # fmt: skip
+            *self._shape,
+            self._outcomes(),
+            self._start(),
+            state_names=list(self._states.numbers),
+            action_names=list(self._actions.numbers),
+            time_limit=self._document.get("time_limit"),
+            defaults=self._defaults(),
+        )

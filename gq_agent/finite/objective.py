@@ -41,9 +41,14 @@ class Objective:
     """
 
     def __init__(
-        self, mdp: FiniteMDP, features: Any = None, behavior_policy: Any = None, target_policy: Any = None,
-        gamma: float | None = None, time_limit: int | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        mdp: FiniteMDP,
+        features: Any = None,
+        behavior_policy: Any = None,
+        target_policy: Any = None,
+        gamma: float | None = None,
+        time_limit: int | None = None,
+    ) -> None:
         if not isinstance(mdp, FiniteMDP):
             raise TypeError(f"mdp must be a FiniteMDP, such as env.unwrapped.mdp, not {checks.brief(mdp)}")
         self.mdp, states = mdp, list(range(mdp.n_states))
@@ -57,7 +62,11 @@ class Objective:
             behavior_policy = [behavior_policy(state) for state in states]
         chosen = {"behavior_policy": behavior_policy, "target_policy": target_policy, "gamma": gamma}
         settings = resolve(chosen, mdp.defaults, space, features, mdp.n_states)
-        self.target_policy, self.behavior_policy, self.gamma = settings.target_policy, settings.behavior_policy, settings.gamma
+        self.target_policy, self.behavior_policy, self.gamma = (
+            settings.target_policy,
+            settings.behavior_policy,
+            settings.gamma,
+        )
         self.time_limit = None if time_limit is None else checks.count("time_limit", time_limit)
         self.n_weights = features.encoder.n_weights
         rows = np.repeat(features.reader.state_rows(mdp.n_states), mdp.n_actions, axis=0)
@@ -129,7 +138,9 @@ class Objective:
     def q_learning_jacobian(self, terms: Terms) -> np.ndarray:
         """The derivative of Q-learning's expected update E[δφ] with respect to the weights in use."""
         pairs = np.arange(self.mdp.rewards.size)
-        mixing: Matrix = matrix(terms.slopes.ravel(), pairs // self.mdp.n_actions, pairs, (self.mdp.n_states, len(pairs)))
+        mixing: Matrix = matrix(
+            terms.slopes.ravel(), pairs // self.mdp.n_actions, pairs, (self.mdp.n_states, len(pairs))
+        )
         change = self.gamma * (self.mdp.continuation @ (mixing @ self.phi)) - self.phi
         return dense(self.phi.T @ (change * terms.projection.shares[:, None]))
 
@@ -160,13 +171,17 @@ class Objective:
         """J, ‖∇J‖², the tracking error and the regret, for each row of `thetas` and `omegas`."""
         batch = (len(thetas),)
         if self.adaptive and len(thetas) > 1:
-            each = [self.measure(thetas[[i]], None if omegas is None else omegas[[i]], parameter) for i in range(*batch)]
+            each = [
+                self.measure(thetas[[i]], None if omegas is None else omegas[[i]], parameter) for i in range(*batch)
+            ]
             return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
         terms = self.terms(thetas, parameter, batch)
         value, omega_star = terms.projection.objective(terms.errors)
         measured = {"J": value, "grad_J_norm_sq": np.square(self._gradient(terms, omega_star)).sum(axis=0)}
         if omegas is not None:
-            measured["tracking_error"] = terms.projection.tracking_error(terms.errors, self._columns("omega", omegas, batch))
+            measured["tracking_error"] = terms.projection.tracking_error(
+                terms.errors, self._columns("omega", omegas, batch)
+            )
         if self.gamma < 1:
             measured["regret"] = self._regrets_of(terms.q)
         return measured

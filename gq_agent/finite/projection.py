@@ -62,7 +62,9 @@ class Projection:
         root, phi, transposed = np.sqrt(self.shares), self._phi, self._phi.T
         system = LinearOperator(phi.shape, lambda x: root * (phi @ x), lambda y: transposed @ (root * y), dtype=float)
         limit = self._iterations or 10 * phi.shape[1]
-        return np.transpose([lsqr(system, root * column, atol=1e-13, btol=1e-13, iter_lim=limit)[0] for column in errors.T])
+        return np.transpose(
+            [lsqr(system, root * column, atol=1e-13, btol=1e-13, iter_lim=limit)[0] for column in errors.T]
+        )
 
     def objective(self, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """J = E[δφ]·ω*, and ω*."""

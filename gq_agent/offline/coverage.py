@@ -26,7 +26,7 @@ class CoverageReport(NamedTuple):
 
 
 @kernel
-def _mark(layout: Layout) -> Callable[..., int]:
+def _mark(layout: Layout, row_type: str) -> Callable[..., int]:
     load, entry, n_active = row_loader(layout), feature_code(layout).entry, layout.n_active
 
     def run(tables: Any, visits: np.ndarray, rows: np.ndarray, actions: np.ndarray, seen: np.ndarray) -> int:
@@ -43,10 +43,12 @@ def _mark(layout: Layout) -> Callable[..., int]:
 
 
 @kernel
-def _best_covered(layout: Layout) -> Callable[..., int]:
+def _best_covered(layout: Layout, row_type: str) -> Callable[..., int]:
     load, entry, n_active, n_actions = row_loader(layout), feature_code(layout).entry, layout.n_active, layout.n_actions
 
-    def run(tables: Any, visits: np.ndarray, rows: np.ndarray, seen: np.ndarray, masks: np.ndarray, known: np.ndarray) -> int:
+    def run(
+        tables: Any, visits: np.ndarray, rows: np.ndarray, seen: np.ndarray, masks: np.ndarray, known: np.ndarray
+    ) -> int:
         shares = scratch(n_actions)
         for number in range(len(rows)):
             if not load(tables, visits[0], rows[number]):
@@ -74,7 +76,9 @@ class Coverage:
         self._n_actions = encoder.layout.n_actions
         if isinstance(encoder, FourierEncoder):  # its features are active everywhere, so ask tiles instead
             tiles = Tiles(16, 4, encoder.arguments["low"], encoder.arguments["high"])
-            readout = Readout(readout.reader, tiles.encoder(readout.reader.columns, self._n_actions, lambda: np.empty(0)))
+            readout = Readout(
+                readout.reader, tiles.encoder(readout.reader.columns, self._n_actions, lambda: np.empty(0))
+            )
         self._readout = readout
         self.seen = np.zeros(readout.encoder.n_weights, bool)
         if seen is not None:

@@ -11,7 +11,7 @@ from gq_agent.core import loops
 from gq_agent.core.learner import Learner
 from gq_agent.offline.coverage import Coverage, CoverageReport
 from gq_agent.offline.transitions import Transitions
-from gq_agent.training.streams import OnStep
+from gq_agent.training.run import OnStep
 
 _LONGEST_HORIZON = 10_000
 
@@ -40,7 +40,7 @@ class DatasetStream:
         for column in range(reader.width):
             truncated[:-1] |= rows[1:, column] != next_rows[:-1, column]
 
-        self.coverage = Coverage(brain.readout, brain.coverage and brain.coverage.seen)
+        self.coverage = Coverage(brain.readout, brain.coverage.seen if brain.coverage else None)
         self.coverage.add(rows, actions)
         masks, _ = self.coverage.masks(rows)
         ends = np.flatnonzero(truncated | data.terminated)
@@ -48,7 +48,7 @@ class DatasetStream:
         next_masks[ends], known = self.coverage.masks(next_rows[ends])
         dead_ends = ends[~known & ~data.terminated[ends]]
         unseen = np.flatnonzero(np.bincount(actions, minlength=space.n) == 0) + space.start
-        self.report = CoverageReport(np.count_nonzero(masks) / masks.size, unseen.tolist(), len(dead_ends))
+        self.report = CoverageReport(int(np.count_nonzero(masks)) / masks.size, unseen.tolist(), len(dead_ends))
 
         rewards, terminated, gamma = data.rewards, data.terminated, brain.settings.gamma
         if len(dead_ends) and not brain.online:  # nothing is known there, so assume the worst
@@ -58,10 +58,13 @@ class DatasetStream:
         masked = not (brain.online or (masks.all() and next_masks.all()))
         self.learner = Learner(brain.weights, brain.settings, brain.readout, 1, masked, logged=True)
         self._log = _Log(rows, next_rows, masks, next_masks, actions, rewards, terminated, truncated)
-        self._position = 0
+        self._row_types, self._position = rows.dtype.str + next_rows.dtype.str, 0
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        replay, length = self.learner.bind(loops.replay(self.learner.spec), self._log, 0, 0), len(self._log.rows)
+        replay, length = (
+            self.learner.bind(loops.replay(self.learner.spec, self._row_types), self._log, 0, 0),
+            len(self._log.rows),
+        )
         while n_steps:
             stop = min(self._position + n_steps, length)
             if fault := replay(self._log, self._position, stop):

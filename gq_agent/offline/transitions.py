@@ -24,7 +24,11 @@ def _leaves(function: Callable[..., Any], *batches: Any) -> Any:
 
 
 def _as_batch(name: str, observations: Any, length: int) -> Any:
-    if isinstance(observations, Sequence) and len(observations) == length and isinstance(observations[0], Mapping | tuple):
+    if (
+        isinstance(observations, Sequence)
+        and len(observations) == length
+        and isinstance(observations[0], Mapping | tuple)
+    ):
         observations = _leaves(lambda *values: list(values), *observations)
     elif isinstance(observations, tuple) and len(observations) == length and np.shape(observations[0])[:1] != (length,):
         observations = list(observations)  # what zip(*rows) gives
@@ -76,6 +80,7 @@ class Transitions:
     truncated: Any = None
     observation_space: spaces.Space | None = None
     action_space: spaces.Space | None = None
+    env_id: str | None = None  # where the data came from, if that is known
 
     def __post_init__(self) -> None:
         shape = np.shape(self.actions)
@@ -131,10 +136,13 @@ class Transitions:
             if len(episode.rewards):
                 truncated = np.array(episode.truncations, bool)
                 truncated[-1] |= not episode.terminations[-1]  # an episode may end with neither flag
-                before, after = (_leaves(lambda values, part=part: np.asarray(values)[part], episode.observations)
-                                 for part in (slice(-1), slice(1, None)))  # fmt: skip
+                before, after = (
+                    _leaves(lambda values, part=part: np.asarray(values)[part], episode.observations)
+                    for part in (slice(-1), slice(1, None))
+                )
                 episodes.append((before, episode.actions, episode.rewards, after, episode.terminations, truncated))
         if not episodes:
             raise ValueError("The dataset has no transitions")
         columns = _leaves(lambda *parts: np.concatenate(parts), *episodes)
-        return cls(*columns, observation_space=dataset.observation_space, action_space=dataset.action_space)
+        origin = dataset.observation_space, dataset.action_space, dataset.env_spec and dataset.env_spec.id
+        return cls(*columns, *origin)

@@ -58,15 +58,23 @@ def read_archive(location: Location) -> tuple[dict[str, Any], Arrays]:
         with damage_reported(location):
             archive = zipfile.ZipFile(file)
             checks.within_limit("bytes of settings", archive.getinfo(_DOCUMENT).file_size, limits.MODEL_JSON_BYTES)
-            checks.within_limit("bytes unpacked", sum(entry.file_size for entry in archive.infolist()), limits.MODEL_BYTES)
+            checks.within_limit(
+                "bytes unpacked", sum(entry.file_size for entry in archive.infolist()), limits.MODEL_BYTES
+            )
             document = json.loads(archive.read(_DOCUMENT))
             if document["format"] != FORMAT:
                 raise ValueError(f"its format is {checks.brief(document['format'])}")
             version = checks.count("version", document["version"])
         if version > VERSION:
-            raise ValueError(f"{location} has format version {version}, newer than this release's {VERSION}. Upgrade gq-agent.")
+            raise ValueError(
+                f"{location} has format version {version}, newer than this release's {VERSION}. Upgrade gq-agent."
+            )
         with damage_reported(location):
-            return document, {name.removesuffix(".npy"): _read_array(archive, name) for name in archive.namelist() if name.endswith(".npy")}
+            return document, {
+                name.removesuffix(".npy"): _read_array(archive, name)
+                for name in archive.namelist()
+                if name.endswith(".npy")
+            }
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:

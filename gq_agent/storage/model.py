@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from gq_agent.offline.coverage import Coverage
 from gq_agent.policies import Policy
 from gq_agent.schedules import Remaining
 from gq_agent.settings import Settings, count_actions, resolve
-from gq_agent.storage.archive import Arrays
+from gq_agent.storage.archive import Arrays, Location, damage_reported, read_archive, write_archive
 from gq_agent.storage.spaces import pack_space, unpack_space
 
 _COUNTS = ("steps", "draws", "episodes")
@@ -43,7 +44,7 @@ def users_code(brain: Brain) -> dict[str, Any]:
     return found | ({"features": reader.function} if isinstance(reader, FunctionReader) else {})
 
 
-def pack(brain: Brain) -> tuple[dict[str, Any], Arrays]:
+def write_model(location: Location, brain: Brain, log_folder: str) -> None:
     weights, encoder, status = brain.weights, brain.readout.encoder, brain.weights.status
     arrays = {"theta": weights.theta, "omega": weights.stored_omega, **{name: status[name] for name in _WINDOWS}}
     arrays |= {f"features.{name}": np.asarray(value) for name, value in encoder.arguments.items()}
@@ -53,6 +54,8 @@ def pack(brain: Brain) -> tuple[dict[str, Any], Arrays]:
     if brain.coverage:
         arrays["coverage"] = brain.coverage.seen
     document = {
+        "algorithm": "greedy-gq" if weights.corrected else "q-learning",
+        "log_folder": log_folder,
         "settings": brain.settings.describe(),
         "pass_again": sorted(users_code(brain)),
         "features": encoder.kind,
@@ -62,14 +65,14 @@ def pack(brain: Brain) -> tuple[dict[str, Any], Arrays]:
         | {"horizon": weights.horizon, "first_norm": weights.first_norm, "predict_draws": brain.predict_rng.item()},
         **{name: getattr(brain, name) for name in ("seed", "normalized", "wrapper", "online")},
     }
-    return document, arrays
+    write_archive(location, document, arrays)
 
 
 def _section(arrays: Arrays, prefix: str) -> Arrays:
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
-def unpack_features(document: dict[str, Any], arrays: Arrays, function: Any) -> tuple[Readout, spaces.Discrete]:
+def _features(document: dict[str, Any], arrays: Arrays, function: Any) -> tuple[Readout, spaces.Discrete]:
     space, action_space = (unpack_space(document[name], arrays, name) for name in ("observation_space", "action_space"))
     encoder = Encoder.kinds[document["features"]].rebuild(count_actions(action_space), _section(arrays, "features."))
     if function:
@@ -80,21 +83,24 @@ def unpack_features(document: dict[str, Any], arrays: Arrays, function: Any) -> 
     return Readout(reader, encoder), action_space
 
 
-def stored_settings(document: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+def _stored_settings(document: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     """The settings that the file holds. Text is parsed here, so that a file cannot name another file."""
     stored = {field.name: document["settings"][field.name] for field in dataclasses.fields(Settings)}
     stored = {name: value for name, value in stored.items() if name not in document["pass_again"]}
     if "behavior_policy" in stored:
-        stored["behavior_policy"] = arrays["behavior_policy"] if "behavior_policy" in arrays else Policy.parse(stored["behavior_policy"])
+        stored["behavior_policy"] = (
+            arrays["behavior_policy"] if "behavior_policy" in arrays else Policy.parse(stored["behavior_policy"])
+        )
     return stored
 
 
-def unpack_settings(stored: dict[str, Any], changes: dict[str, Any], readout: Readout) -> Settings:
-    return resolve(changes, stored, readout.reader.space, readout)
-
-
-def unpack(
-    document: dict[str, Any], arrays: Arrays, readout: Readout, action_space: spaces.Discrete, settings: Settings, corrected: bool
+def _brain(
+    document: dict[str, Any],
+    arrays: Arrays,
+    readout: Readout,
+    action_space: spaces.Discrete,
+    settings: Settings,
+    corrected: bool,
 ) -> Brain:
     counters, size = document["counters"], (readout.encoder.n_weights,)
     theta = checks.finite_array("theta", arrays["theta"], size, _LARGEST)
@@ -113,8 +119,44 @@ def unpack(
     weights.horizon = checks.count("horizon", counters["horizon"], 0, 2**62)
     weights.first_norm = checks.number("first_norm", counters["first_norm"], high=_LARGEST)
     return Brain(
-        readout.reader.space, action_space, readout, settings, weights, checks.count("seed", document["seed"], 0, 2**64),
+        readout.reader.space,
+        action_space,
+        readout,
+        settings,
+        weights,
+        checks.count("seed", document["seed"], 0, 2**64),
         np.array([checks.count("predict_draws", counters["predict_draws"], 0, 2**62 + 2**61)]),
-        bool(document["normalized"]), document["wrapper"], bool(document["online"]),
-        Coverage(readout, arrays["coverage"]) if "coverage" in arrays else None, _section(arrays, "unfinished."),
-    )  # fmt: skip
+        bool(document["normalized"]),
+        document["wrapper"],
+        bool(document["online"]),
+        Coverage(readout, arrays["coverage"]) if "coverage" in arrays else None,
+        _section(arrays, "unfinished."),
+    )
+
+
+class SavedModel:
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._document, self._arrays = read_archive(location)
+        with damage_reported(location):
+            self.corrected = {"greedy-gq": True, "q-learning": False}[self._document["algorithm"]]
+            self.log_folder = Path(self._document["log_folder"]).name.strip(".")
+            self._needed = list(map(str, self._document["pass_again"]))
+
+    def brain(self, changes: dict[str, Any]) -> Brain:
+        """`changes` holds the user's code, and any settings that are to differ."""
+        document, arrays, location = self._document, self._arrays, self._location
+        if missing := [name for name in self._needed if changes.get(name) is None]:
+            raise ValueError(
+                f"{location} was made with your own code as {' and '.join(missing)}, and a saved model "
+                f"holds no code. Pass it again: load(path, {', '.join(f'{name}=...' for name in missing)})"
+            )
+        if fixed := {"features", "theta0", "omega0", "seed"}.intersection(changes).difference(self._needed):
+            raise ValueError(f"A saved model's {' and '.join(sorted(fixed))} cannot be changed")
+        with damage_reported(location):
+            readout, action_space = _features(document, arrays, changes.get("features"))
+            stored = _stored_settings(document, arrays)
+            resolve({}, stored, readout.reader.space, readout)
+        settings = resolve(changes, stored, readout.reader.space, readout)  # now only the changes can be wrong
+        with damage_reported(location):
+            return _brain(document, arrays, readout, action_space, settings, self.corrected)

@@ -37,7 +37,9 @@ class Callbacks:
         self._functions = [each for each in given if each not in self.periodic + self._objects]
         for function in self._functions:
             if not callable(function) or isinstance(function, type):
-                raise TypeError(f"callback must be a callback object, f(locals, globals) or a list, not {checks.brief(function)}")
+                raise TypeError(
+                    f"callback must be a callback object, f(locals, globals) or a list, not {checks.brief(function)}"
+                )
         self.per_step = bool(self._objects or self._functions)
         self._locals: dict[str, Any] = {}
 

@@ -13,7 +13,6 @@ from gq_agent.environments.anatomy import exact_model
 from gq_agent.finite.objective import Objective
 from gq_agent.finite.projection import Projection, feature_matrix
 from gq_agent.settings import Settings
-from gq_agent.training.streams import unwrapped_readout
 
 _ESTIMATE_ITERATIONS = 20
 
@@ -24,10 +23,12 @@ def exact_objective(env: Any, settings: Settings, readout: Readout) -> Objective
     if model is None:
         return None
     mdp, anatomy = model
-    features = unwrapped_readout(anatomy, readout)
+    features = anatomy.unwrapped_readout(readout)
     if features is None or (anatomy.features and callable(settings.behavior_policy)):
         return None
-    return Objective(mdp, features, settings.behavior_policy, settings.target_policy, settings.gamma, anatomy.time_limit)
+    return Objective(
+        mdp, features, settings.behavior_policy, settings.target_policy, settings.gamma, anatomy.time_limit
+    )
 
 
 class Exact:

@@ -86,8 +86,11 @@ class Logger:
             self.record(key, mean + (value - mean) / self._counts[key], exclude)
 
     def scalars(self, output: str) -> dict[str, float]:
-        scalars = {key: value.item() if getattr(value, "shape", None) == () else value
-                   for key, value in self.name_to_value.items() if output not in self._excluded.get(key, ())}  # fmt: skip
+        scalars = {
+            key: value.item() if getattr(value, "shape", None) == () else value
+            for key, value in self.name_to_value.items()
+            if output not in self._excluded.get(key, ())
+        }
         return {key: float(value) for key, value in scalars.items() if isinstance(value, numbers.Real)}
 
     def dump(self, step: int = 0) -> None:

@@ -46,9 +46,16 @@ class OwnLoop:
         return action + self._first_action
 
     def update(
-        self, observation: Any, action: Any, reward: Any, next_observation: Any, terminated: Any, truncated: Any,
-        mask: Any, next_mask: Any,
-    ) -> None:  # fmt: skip
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+        mask: Any,
+        next_mask: Any,
+    ) -> None:
         try:
             index = operator.index(action) - self._first_action
         except TypeError:
@@ -58,7 +65,9 @@ class OwnLoop:
         if type(reward) is not float and not isinstance(reward, numbers.Real):
             reward = float(checks.finite_array("reward", reward, ()))
         if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):
-            raise TypeError(f"terminated and truncated must be True or False, not {checks.brief((terminated, truncated))}")
+            raise TypeError(
+                f"terminated and truncated must be True or False, not {checks.brief((terminated, truncated))}"
+            )
         self._keep_to_schedule()
         self._deliver(0, observation, mask)
         self._deliver(1, next_observation, next_mask, bool(terminated))

@@ -16,7 +16,9 @@ def progress_bar(label: str, total: int, shown: bool = True, delay: float = 0.0)
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True), redirect_stdout=False)
+    bar = Progress(
+        *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True), redirect_stdout=False
+    )
     task, due = bar.add_task(label, total=total), None
 
     def show(done: int) -> None:

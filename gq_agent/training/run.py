@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
-from gq_agent.training.streams import OnStep, Stream
+from gq_agent.core.learner import Learner
 
 _CHUNK_SECONDS = 0.05
+
+
+OnStep = Callable[[dict[str, Any]], bool]  # takes Stable-Baselines3's locals; False stops the run
+
+
+class Stream(Protocol):
+    """Where transitions come from: an environment, a vector of them, or logged data."""
+
+    learner: Learner
+
+    def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
+        """Make at least `n_steps` transitions. False if `on_step` stopped it."""
 
 
 def run_chunks(stream: Stream, stop: int, interval: int, on_step: OnStep | None = None) -> Iterator[bool]:

@@ -14,8 +14,7 @@ from gq_agent.policies import EpsilonGreedy
 from gq_agent.training.callbacks import Callbacks
 from gq_agent.training.diagnostics import Estimate, Exact
 from gq_agent.training.progress import progress_bar
-from gq_agent.training.run import run_chunks
-from gq_agent.training.streams import Stream
+from gq_agent.training.run import Stream, run_chunks
 
 DEFAULT_POINTS = 200
 

@@ -1,0 +1,125 @@
+"""Our side of `speed.py`, with the bare loops and DQN that it is held against.
+
+Each function sets up and warms one case, and returns (function to time, steps or calls that it makes).
+"""
+
+import io
+import tempfile
+
+import gymnasium as gym
+import numpy as np
+
+import gq_agent
+from gq_agent import GreedyGQAgent, Transitions, make_env
+
+# The work of `peers.py`.
+PLAIN = {
+    "features": "tiles:8:8",
+    "behavior_policy": "epsilon-greedy:0.1",
+    "alpha": 0.1,
+    "beta": 0.001,
+    "trace_decay": 0,
+}
+
+
+def _env(name, options=None, wrapper=None, vector=None):
+    if vector:
+        return gym.make_vec(name, 8, vector)
+    env = make_env(name, **options or {})
+    return getattr(gq_agent, wrapper)(env) if wrapper else env
+
+
+def learn(env, steps, settings, extra=None):
+    """A new agent each time, so that every round does the same work."""
+    env, keywords, folder = _env(*env), {}, tempfile.TemporaryDirectory()
+    if extra == "callback":
+        from stable_baselines3.common.callbacks import ConvertCallback
+
+        keywords["callback"] = ConvertCallback(None)
+    template = GreedyGQAgent(env, **settings)
+
+    def run(steps=steps):
+        agent = template.sibling(env, 0)
+        agent.tensorboard_log = folder.name if extra == "logging" else None
+        agent.learn(steps, **keywords)
+
+    run(8)
+    return run, steps
+
+
+def bare(env, steps, settings):
+    """`env.step` alone, under the actions that learning takes, so that it resets as often."""
+    env, actions = _env(*env), []
+    GreedyGQAgent(env, seed=0, **settings).learn(steps, lambda names, _: actions.append(names["actions"]) is None)
+    vector = isinstance(env, gym.vector.VectorEnv)
+    actions = actions if vector else [int(action[0]) for action in actions]
+
+    def run():
+        env.reset(seed=0)
+        step = env.step
+        for action in actions:
+            _, _, terminated, truncated, _ = step(action)
+            if not vector and (terminated or truncated):
+                env.reset()
+
+    return run, steps
+
+
+def own_loop(name, steps, settings):
+    agent = GreedyGQAgent(name, seed=0, **settings)
+
+    def run(steps=steps):
+        observation, _ = agent.env.reset()
+        for _ in range(steps):
+            action = agent.act(observation)
+            after, reward, terminated, truncated, _ = agent.env.step(action)
+            agent.update(observation, action, reward, after, terminated, truncated)
+            observation = agent.env.reset()[0] if terminated or truncated else after
+
+    run(1)
+    return run, steps
+
+
+def predict(who, size, calls):
+    env = gym.make("MountainCar-v0")
+    if who == "dqn":
+        from stable_baselines3 import DQN
+
+        model = DQN("MlpPolicy", env, policy_kwargs={"net_arch": [256, 256]})
+    else:
+        model = GreedyGQAgent(env).learn(2000)
+    observations = np.array([env.observation_space.sample() for _ in range(size)]).squeeze()
+    model.predict(observations, deterministic=True)
+    return lambda: [model.predict(observations, deterministic=True) for _ in range(calls)], size * calls
+
+
+def offline(steps, epochs):
+    env, rng = make_env("gq/MountainCar-v0", max_episode_steps=5000), np.random.default_rng(0)
+    data = random_transitions(env, steps, rng)
+    template = GreedyGQAgent(env)
+    template.sibling(env, 0).learn_offline(data, 1)
+    return lambda: template.sibling(env, 0).learn_offline(data, epochs), steps * epochs
+
+
+def random_transitions(env, steps, rng):
+    before, after = np.empty((2, steps, *env.observation_space.shape), np.float32)
+    actions, outcomes = rng.integers(env.action_space.n, size=steps), np.empty((steps, 3))
+    observation, _ = env.reset(seed=int(rng.integers(2**31)))
+    for step, action in enumerate(actions.tolist()):
+        before[step] = observation
+        observation, *outcome, _ = env.step(action)
+        after[step], outcomes[step] = observation, outcome
+        if outcome[1] or outcome[2]:
+            observation, _ = env.reset()
+    return Transitions(before, actions, outcomes[:, 0], after, outcomes[:, 1], outcomes[:, 2])
+
+
+def save_and_load(features, calls):
+    agent = GreedyGQAgent("gq/MountainCar-v0", features, seed=0).learn(100_000)
+
+    def run():
+        for _ in range(calls):
+            agent.save(file := io.BytesIO())
+            GreedyGQAgent.load(file)
+
+    return run, calls

@@ -1,0 +1,149 @@
+"""Us against the peers, on the same work: `make benchmark`, or `python benchmarks/speed.py [WORD ...]`.
+
+Each case has a process of its own, on one core. A group's cases take turns, and a figure is the median
+of the rounds, in steps (or calls) per CPU second. Words choose groups by their titles.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from cases import PLAIN
+
+HERE = Path(__file__).parent
+PEERS_PYTHON = os.environ.get("PEERS_PYTHON", HERE.parent / ".venv-bench" / "bin" / "python")
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}
+CAR = ["gq/MountainCar-v0"]
+
+
+def ours(*call):
+    return ["cases", *call]
+
+
+def against_bare(name, settings, vector=None):
+    env = [name, None, None, vector]
+    return {"bare env.step": ours("bare", env, 80_000, settings), "learn": ours("learn", env, 80_000, settings)}
+
+
+def logging_cost(env, steps):
+    return {"no logging": ours("learn", [env], steps, {}), "TensorBoard": ours("learn", [env], steps, {}, "logging")}
+
+
+def on_car(steps=2_000_000, **changes):
+    return ours("learn", CAR, steps, PLAIN | changes)
+
+
+def on_garnet(steps=2_000_000, **options):
+    return ours("learn", ["Garnet", options], steps, {})
+
+
+# Ratios are to each group's first case.
+GROUPS = {
+    "MDP3, softmax": {
+        "JAX, vmap over 256": ["peers", "jax_mdp3", 256, 20_000],
+        "JAX, one scan": ["peers", "jax_mdp3", 1, 4_000_000],
+        "learn": ours("learn", ["MDP3"], 10_000_000, {}),
+    },
+    "Mountain Car, λ = 0": {
+        "JAX, vmap over 256": ["peers", "jax_mountain_car", 256, 5_000],
+        "JAX, one scan": ["peers", "jax_mountain_car", 1, 300_000],
+        "NumPy and PyFixedReps": ["peers", "numpy_mountain_car", 20_000],
+        "learn": on_car(5_000_000),
+    },
+    "Settings, on gq/MountainCar-v0": {
+        "λ = 0": on_car(),
+        "λ = 0.9": on_car(trace_decay=0.9),
+        "κ = 1": on_car(regularization=1),
+        "softmax": on_car(target_policy="softmax:5"),
+        "mellowmax": on_car(target_policy="mellowmax:5"),
+        "mellowmax, λ = 0.9": on_car(300_000, target_policy="mellowmax:5", trace_decay=0.9),
+        "100 times the tile table": on_car(features="tiles:8:89"),
+        "Fourier, 64 terms": on_car(1_000_000, features="fourier:7"),
+        "Fourier, 4,096 terms": on_car(20_000, features="fourier:63"),
+        "defaults": ours("learn", CAR, 1_000_000, {}),
+        "defaults, TileFeatures wrapper": ours("learn", [*CAR, None, "TileFeatures"], 1_000_000, {}),
+        "λ = 0, a callback on every step": ours("learn", CAR, 100_000, PLAIN, "callback"),
+        "λ = 0, act and update": ours("own_loop", *CAR, 100_000, PLAIN),
+    },
+    "Size, on Garnet": {
+        "30 states, 4 actions": on_garnet(),
+        "18 actions": on_garnet(actions=18),
+        "100,000 states": on_garnet(states=100_000),
+    },
+    "Stock MountainCar-v0, λ = 0": against_bare("MountainCar-v0", PLAIN),
+    "Stock MountainCar-v0, defaults": against_bare("MountainCar-v0", {})
+    | {
+        "act and update": ours("own_loop", "MountainCar-v0", 50_000, {}),
+        "a callback on every step": ours("learn", ["MountainCar-v0"], 50_000, {}, "callback"),
+        "TileFeatures wrapper": ours("learn", ["MountainCar-v0", None, "TileFeatures"], 50_000, {}),
+    },
+    "Stock CartPole-v1, λ = 0": against_bare("CartPole-v1", PLAIN),
+    "Stock CartPole-v1, defaults": against_bare("CartPole-v1", {}),
+    "Stock Blackjack-v1, defaults": against_bare("Blackjack-v1", {}),
+    "SyncVectorEnv of 8 MountainCar-v0, λ = 0": against_bare("MountainCar-v0", PLAIN, "sync"),
+    "SyncVectorEnv of 8 CartPole-v1, λ = 0": against_bare("CartPole-v1", PLAIN, "sync"),
+    "SyncVectorEnv of 8 CartPole-v1, defaults": against_bare("CartPole-v1", {}, "sync"),
+    "CartPoleVectorEnv of 8, λ = 0": against_bare("CartPole-v1", PLAIN, "vector_entry_point"),
+    "CartPoleVectorEnv of 8, defaults": against_bare("CartPole-v1", {}, "vector_entry_point"),
+    "predict, one observation": {
+        "SB3's DQN": ours("predict", "dqn", 1, 5_000),
+        "ours": ours("predict", "ours", 1, 100_000),
+    },
+    "predict, 10,000 observations": {
+        "SB3's DQN": ours("predict", "dqn", 10_000, 20),
+        "ours": ours("predict", "ours", 10_000, 500),
+    },
+    "Offline, on gq/MountainCar-v0": {
+        "online, uniform behaviour": ours("learn", CAR, 2_000_000, {"behavior_policy": "uniform"}),
+        "offline, 500,000 steps, 4 epochs": ours("offline", 500_000, 4),
+        "offline, 500,000 steps, 1 epoch": ours("offline", 500_000, 1),
+    },
+    "save and load": {
+        "5,808 weights": ours("save_and_load", "tiles", 100),
+        "4.3 million weights": ours("save_and_load", "tiles:16:300", 1),
+    },
+    "Logging, MDP3": logging_cost("MDP3", 400_000_000),
+    "Logging, Taxi-v4": logging_cost("Taxi-v4", 1_600_000),
+    "Logging, MountainCar-v0": logging_cost("MountainCar-v0", 1_400_000),
+}
+
+
+def measure(cases, rounds):
+    workers = {}
+    for name, call in cases.items():
+        python = PEERS_PYTHON if call[0] == "peers" else sys.executable
+        workers[name] = worker = subprocess.Popen(
+            [python, HERE / "worker.py", json.dumps(call)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            bufsize=1,
+            env=os.environ | ONE_THREAD,
+        )
+        if not worker.stdout.readline():
+            raise SystemExit(f"{name} could not start")
+    results = {name: [] for name in cases}
+    for _ in range(rounds):
+        for name, worker in workers.items():
+            worker.stdin.write("\n")
+            results[name].append(tuple(map(float, worker.stdout.readline().split())))
+    for worker in workers.values():
+        worker.communicate()
+    return {name: (statistics.median(rate for rate, _ in each), each[-1][1]) for name, each in results.items()}
+
+
+if __name__ == "__main__":
+    print("| Work | Case | Per CPU second | Ratio | Peak MB |\n|---|---|--:|--:|--:|")
+    for title, cases in GROUPS.items():
+        if not sys.argv[1:] or any(word in title for word in sys.argv[1:]):
+            measured = measure(cases, rounds=3 if title.startswith("Logging") else int(os.environ.get("ROUNDS", 7)))
+            base = next(iter(measured.values()))[0]
+            for number, (name, (rate, peak)) in enumerate(measured.items()):
+                print(
+                    f"| {'' if number else title} | {name} | {float(f'{rate:.3g}'):,.0f} | "
+                    f"{rate / base:.3g} | {peak:.0f} |",
+                    flush=True,
+                )
