@@ -68,7 +68,7 @@ def test_wrappers_take_effect_and_have_no_exact_tags():
     action = gym.wrappers.TransformAction(make_env("Baird"), lambda action: 1, None)
     observation = gym.wrappers.TransformObservation(make_env("MDP1"), lambda state: 0, None)
     agents = [
-        GreedyGQAgent(env, "one-hot", alpha=0.1, beta=0.01, theta0=start, seed=0).learn(10_000)
+        GreedyGQAgent(env, "one-hot", gamma=0.9, alpha=0.1, beta=0.01, theta0=start, seed=0).learn(10_000)
         for env, start in ((reward, 0), (action, 1), (observation, 0))
     ]
     assert agents[0].theta.max() < -5

@@ -145,4 +145,4 @@ class Transitions:
             raise ValueError("The dataset has no transitions")
         columns = _leaves(lambda *parts: np.concatenate(parts), *episodes)
         origin = dataset.observation_space, dataset.action_space, dataset.env_spec and dataset.env_spec.id
-        return cls(*columns, *origin)
+        return cls(*columns + origin)
