@@ -114,21 +114,21 @@ def _suited(given: dict[str, Any], published: bool, space: spaces.Space, readout
             "beta": HorizonPower(1 / 3),
             "trace_decay": 0.0,
         }
-    tabular = _is_discrete(space) and np.all(readout.encoder.arguments.get("discrete", True))
-    step = 0.5 / max(readout.encoder.largest_norm**2, 1.0)
-    suited = {
-        "target_policy": Greedy(),
-        "behavior_policy": EpsilonGreedy(LinearDecay(1.0, 0.05, 0.5) if tabular else LinearDecay(0.2, 0.01, 0.5)),
-        "alpha": LinearDecay(step),
-        "beta": LinearDecay(step / 100),
-        "trace_decay": 0.0 if tabular else 0.8,
-    }
-    alpha = as_schedule("alpha", given.get("alpha", suited["alpha"]))
+    encoder = readout.encoder
+    discrete = _is_discrete(space) and np.all(encoder.arguments.get("discrete", True))
+    # ω's correction prevents divergence, and slows control. Where Q-learning cannot diverge it is all cost;
+    # a user's features over discrete states are what the counterexamples are made of.
+    share = 1e-3 if encoder.aggregating else 1.0 if discrete and encoder.kind != "grid" else 1e-2
+    default = LinearDecay(0.5 / max(encoder.largest_norm**2, 1.0))
+    alpha = as_schedule("alpha", given.get("alpha", default))
+    suited = {"target_policy": Greedy(), "alpha": default, "trace_decay": 0.0 if discrete else 0.8}
     if isinstance(alpha, Constant):  # a run with no end in view: nothing else may depend on its length
-        suited |= {"behavior_policy": EpsilonGreedy(0.1), "beta": alpha.value / 100}
-    elif isinstance(alpha, LinearDecay):
-        suited["beta"] = LinearDecay(alpha.start / 100, alpha.end / 100, alpha.fraction)
-    return suited
+        return suited | {"behavior_policy": EpsilonGreedy(0.1), "beta": alpha.value * share}
+    like = alpha if isinstance(alpha, LinearDecay) else default
+    return suited | {
+        "behavior_policy": EpsilonGreedy(LinearDecay(1.0, 0.2, 0.5) if discrete else LinearDecay(0.2, 0.01, 0.5)),
+        "beta": LinearDecay(like.start * share, like.end * share, like.fraction),
+    }
 
 
 def resolve(

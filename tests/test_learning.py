@@ -176,8 +176,9 @@ def test_defaults_learnt_on_compiled_physics_solve_gymnasiums(name, score):
     assert np.median(scores) >= score
 
 
-def test_defaults_solve_cliff_walking():
-    agent = GreedyGQAgent("CliffWalking-v1", seed=0).learn(100_000)
+@pytest.mark.parametrize("settings", [{}, {"behavior_policy": "uniform"}, {"features": np.eye(192).reshape(48, 4, -1)}])
+def test_defaults_solve_cliff_walking(settings):
+    agent = GreedyGQAgent("CliffWalking-v1", seed=0, **settings).learn(200_000)
     assert play(agent, agent.env, 1, 0).returns[0] == -13
 
 

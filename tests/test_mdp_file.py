@@ -129,3 +129,11 @@ def test_check_finds_cycles_gaps_and_what_it_cannot_know():
     assert check("Taxi-v4", behavior_policy="uniform").assumptions[2].figures["unvisited_pairs"] == 0
     large = check("Garnet", {"states": 2500, "branching": 20}, behavior_policy="uniform")
     assert large.assumptions[2].holds and large.q_learning_unstable is False
+
+
+@pytest.mark.parametrize("name", ["Baird", "theta_to_2theta.toml"])
+def test_default_step_sizes_are_stable_on_a_users_counterexample(examples, name):
+    known = make_env(examples / name if "." in name else name).unwrapped.mdp
+    given = {key: known.defaults[key] for key in ("features", "behavior_policy", "theta0")}
+    agent = GreedyGQAgent(FiniteMDP(known.transitions, known.rewards), seed=0, **given).learn(10_000)
+    assert agent.objective().value(agent.theta) < 1e-3

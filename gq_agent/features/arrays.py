@@ -16,6 +16,11 @@ _LARGEST = limits.MAGNITUDE
 _LANES = 8
 
 
+def picks_one_weight(features: np.ndarray) -> bool:
+    """Whether each vector along the last axis has at most one entry, and all entries are equal."""
+    return bool(np.count_nonzero(features, axis=-1).max() <= 1 and len(np.unique(features[features != 0])) <= 1)
+
+
 @dataclass(frozen=True)
 class DenseLayout(Layout):
     """A vector of state features, with one block of weights for each action."""
@@ -124,7 +129,7 @@ class TableEncoder(Encoder):
         if not fits:
             raise ValueError("The features' indices do not fit their values")
         checks.within_limit("active features", values.shape[2], limits.DENSE_FEATURES)
-        self.n_states = len(values)
+        self.aggregating = picks_one_weight(values)
         self.largest_norm = float(np.sqrt(np.einsum("sak,sak->sa", values, values).max()))
         super().__init__(
             _TableLayout(n_actions, 1, values.shape[2], 1.0, dense),

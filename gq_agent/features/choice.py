@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gq_agent import checks
+from gq_agent import checks, limits
 from gq_agent.core.readout import Readout
-from gq_agent.features.arrays import TableEncoder, VectorEncoder
+from gq_agent.features.arrays import TableEncoder, VectorEncoder, picks_one_weight
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.maps import FeatureMap, automatic
 from gq_agent.features.observations import Columns, FunctionReader, Reader
@@ -78,5 +78,8 @@ def _from_function(function: Any, space: spaces.Space, n_actions: int, observati
     if first.ndim != 1:
         raise ValueError(f"features(observation) must return a vector, not an array of shape {first.shape}")
     reader = FunctionReader(space, function, len(first))
-    norm = max(float(np.linalg.norm(_finite_rows(reader, one))) for one in observations)
-    return Readout(reader, VectorEncoder(n_actions, len(first), 1.0, norm))
+    checks.within_limit("features", len(first), limits.DENSE_FEATURES)
+    rows = _finite_rows(reader, observations[: limits.ARRAY_ENTRIES // 10 // max(len(first), 1)])
+    encoder = VectorEncoder(n_actions, len(first), 1.0, np.linalg.norm(rows, axis=1).max())
+    encoder.aggregating = picks_one_weight(rows)
+    return Readout(reader, encoder)

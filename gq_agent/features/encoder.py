@@ -50,6 +50,7 @@ class Encoder:
     kinds: ClassVar[dict[str, type[Encoder]]] = {}
     kind: ClassVar[str]
     largest_norm = 1.0  # of φ
+    aggregating = False  # each φ picks one weight, as in a table, so that Q-learning cannot diverge
 
     def __init_subclass__(cls) -> None:
         cls.kinds[cls.kind] = cls

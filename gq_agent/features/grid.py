@@ -120,7 +120,7 @@ class GridEncoder(Encoder):
         table["size"], table["first"] = self.sizes, (np.cumsum(self.sizes) - self.sizes) * n_actions
         table["edge"] = n_tilings - shifts
         table["stride"] = uses * self.sizes / np.cumprod(sides, axis=0) * n_actions  # the last column runs fastest
-        given = bool(given)
+        given, self.aggregating = bool(given), n_tilings == 1
         layout = _GridLayout(
             n_actions, n_tilings if given else n_columns, n_tilings, n_tilings**-0.5, tuple(discrete.tolist()), given
         )

@@ -232,7 +232,9 @@ def split_batch(space: spaces.Space, observation: Any) -> list[Any] | None:
             return observation
         batches = [split_batch(part, value) for part, value in zip(space, observation, strict=True)]
         return None if any(batch is None for batch in batches) else list(zip(*batches, strict=True))
-    if space.shape is None or np.shape(observation) == space.shape:
+    if space.shape is None:  # text, graphs and sequences come in lists
+        return observation if isinstance(observation, list) else None
+    if np.shape(observation) == space.shape:
         return None
     if np.shape(observation)[1:] != space.shape:
         raise ValueError(f"Expected an observation of shape {space.shape}, not {np.shape(observation)}")
