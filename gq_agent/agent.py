@@ -18,7 +18,7 @@ from gq_agent.brain import Brain
 from gq_agent.core.learner import Learner
 from gq_agent.environments.anatomy import brought_settings
 from gq_agent.environments.lookup import make_env
-from gq_agent.environments.sampling import SAMPLE_STEPS, sample_observations
+from gq_agent.environments.sampling import sample_observations
 from gq_agent.environments.vector import is_vector, normalizes, spaces_of, vec_normalize
 from gq_agent.finite.objective import Objective
 from gq_agent.offline.coverage import CoverageReport
@@ -121,7 +121,6 @@ class Agent:
         self.seed = secrets.randbits(31) if seed is None else checks.count("seed", seed, 0, 2**32 - 1)
         self.tensorboard_log, self.verbose = tensorboard_log, verbose
         self.logger: Any = Logger(verbose=verbose)
-        self.coverage: CoverageReport | None = None
         self.env: Any = None
         self._brain: Brain | None = None
         self._stream: SingleStream | VectorStream | None = None
@@ -171,18 +170,20 @@ class Agent:
         return self.brain.weights.runaway
 
     @property
+    def coverage(self) -> CoverageReport | None:
+        """What the last logged data covered, while `predict` keeps to it."""
+        return self._brain.coverage.report if self._brain and self._brain.coverage else None
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The settings in force, with the defaults filled in."""
         encoder = self.brain.readout.encoder
-        described = {"algorithm": self.algorithm, "features": encoder.describe()}
+        described: dict[str, Any] = {"algorithm": self.algorithm, "features": encoder.describe()}
         if "low" in encoder.arguments and not np.all(encoder.arguments.get("discrete", False)):
             described |= {bound: encoder.arguments[bound].tolist() for bound in ("low", "high")}
+        described |= self.brain.settings.describe() | self.brain.start | {"seed": self.seed}
         unused = () if self.corrected else ("beta", "regularization")
-        return (
-            described
-            | {name: value for name, value in self.brain.settings.describe().items() if name not in unused}
-            | {"seed": self.seed}
-        )
+        return {name: value for name, value in described.items() if name not in unused}
 
     def objective(self) -> Objective | None:
         """The exact objective of this agent on its environment, or None if the model is not known."""
@@ -205,12 +206,12 @@ class Agent:
         """
         brain = self.brain
         rows, batched = brain.readout.reader.rows(observation)
-        actions = brain.decide(rows, deterministic, action_masks)
+        actions = brain.decide(observation, rows, deterministic, action_masks)
         return (actions if batched else actions[0]) + brain.action_space.start, None
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, obs: Any) -> np.ndarray:
         """Q(s, ·): shape (A,) for one observation, (n, A) for a batch."""
-        rows, batched = self.brain.readout.reader.rows(observation)
+        rows, batched = self.brain.readout.reader.rows(obs)
         values = self.brain.readout.values(rows, self.theta)
         return values if batched else values[0]
 
@@ -241,6 +242,8 @@ class Agent:
         n_steps, callbacks = checks.count("total_timesteps", total_timesteps, low=0), Callbacks(callback)
         interval = None if log_interval is None else checks.count("log_interval", log_interval)
         stream, brain = self.open_stream(reset_num_timesteps), self.brain
+        if n_steps:
+            brain.go_online()
         brain.weights.plan(n_steps, reset_num_timesteps)
         stop = brain.weights.horizon
         if random_stop and n_steps:
@@ -262,7 +265,7 @@ class Agent:
                 stream.resume(brain.unfinished)
         elif restart or not stream.started:
             stream.start(None)
-        self._stream, brain.online, brain.coverage, brain.unfinished = stream, True, None, {}
+        self._stream, brain.unfinished = stream, {}
         return stream
 
     def learn_offline(
@@ -274,11 +277,12 @@ class Agent:
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        cautious: bool = True,
     ) -> Self:
         """Learn from `Transitions`, a Minari dataset or its id, in order, `epochs` times over.
 
-        By default it makes about two million updates, in at most 200 epochs. `coverage` then says how
-        much the data covers, and `predict` avoids the actions that it does not.
+        By default it makes about five million updates, in at most 200 epochs. If `cautious`, V̄ and
+        `predict` keep to the actions that the data covers, and `coverage` says how many those are.
         """
         callbacks = Callbacks(callback)
         if callbacks.per_step:
@@ -288,8 +292,8 @@ class Agent:
         interval = None if log_interval is None else checks.count("log_interval", log_interval)
         self.adopt_spaces(data)
         brain = self.brain
-        stream = DatasetStream(data, brain)
-        self.coverage, brain.coverage = stream.report, None if brain.online else stream.coverage
+        stream = DatasetStream(data, brain, cautious)
+        brain.coverage = stream.coverage if cautious else None
         brain.weights.plan(epochs * len(data), reset_num_timesteps)
         self._train(stream, brain.weights.horizon, callbacks, interval, tb_log_name, reset_num_timesteps, progress_bar)
         return self
@@ -305,13 +309,7 @@ class Agent:
                 data.action_space or gym.spaces.Discrete(len(table[0])),
             )
         self._brain = Brain.new(
-            observations,
-            actions,
-            self._chosen,
-            {},
-            lambda: data.some_observations(SAMPLE_STEPS),
-            self.seed,
-            self.corrected,
+            observations, actions, self._chosen, {}, data.some_observations, self.seed, self.corrected
         )
 
     def _train(
@@ -363,16 +361,16 @@ class Agent:
             self._own_loop = loop = OwnLoop(learner, brain.action_space)
         return loop
 
-    def act(self, observation: Any, action_masks: Any = None) -> int:
+    def act(self, obs: Any, action_masks: Any = None) -> int:
         """A draw from the behaviour policy."""
-        return self._loop(action_masks is not None).act(observation, action_masks)
+        return self._loop(action_masks is not None).act(obs, action_masks)
 
     def update(
         self,
-        observation: Any,
+        obs: Any,
         action: Any,
         reward: float,
-        next_observation: Any,
+        next_obs: Any,
         terminated: bool,
         truncated: bool = False,
         action_masks: Any = None,
@@ -380,10 +378,8 @@ class Agent:
     ) -> None:
         """Learn from one transition."""
         loop = self._loop(action_masks is not None or next_action_masks is not None)
-        loop.update(
-            observation, action, reward, next_observation, terminated, truncated, action_masks, next_action_masks
-        )
-        self._brain.online, self._brain.coverage = True, None  # type: ignore[union-attr]
+        loop.update(obs, action, reward, next_obs, terminated, truncated, action_masks, next_action_masks)
+        self.brain.go_online()
 
     # What Stable-Baselines3's tools call
 
@@ -449,6 +445,7 @@ class Agent:
         `changes` are constructor arguments: the functions that the agent was made with, which a file
         never holds; `tensorboard_log` and `verbose`; or a new step size, policy, γ, λ or κ.
         """
+        changes.pop("device", None)  # Stable-Baselines3 scripts pass it; there is only the CPU
         saved = model.SavedModel(path)
         kind = GreedyGQAgent if saved.corrected else QLearningAgent
         if not (issubclass(kind, cls) or issubclass(cls, kind)):  # type: ignore[arg-type]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,7 +18,7 @@ from gq_agent.environments.anatomy import raw_space
 from gq_agent.environments.vector import normalizes, spaces_of
 from gq_agent.features.choice import choose_features
 from gq_agent.offline.coverage import Coverage
-from gq_agent.settings import Settings, count_actions, initial_weights, resolve
+from gq_agent.settings import Settings, count_actions, describe_array, initial_weights, resolve
 from gq_agent.storage.spaces import same_space, source_fingerprint
 
 
@@ -39,7 +40,9 @@ class Brain:
     normalized: bool = False  # whether observations came through VecNormalize
     wrapper: str | None = None  # the fingerprint of the feature wrapper that they came through
     online: bool = False  # whether it has learnt from anything but logged data
-    coverage: Coverage | None = None
+    coverage: Coverage | None = None  # restricts `decide` after learning offline
+    start: dict[str, Any] = field(default_factory=dict)  # θ₀ and ω₀, described
+    defaulted: list[str] = field(default_factory=list)  # settings that neither user nor environment gave
     unfinished: dict[str, np.ndarray] = field(default_factory=dict)  # episodes that were under way when saved
 
     @classmethod
@@ -64,7 +67,21 @@ class Brain:
             for name in ("theta0", "omega0")
         )
         weights, predict_rng = _seeded(settings, theta, omega if corrected else None, seed)
-        return cls(observation_space, action_space, readout, settings, weights, seed, predict_rng, normalized, wrapper)
+        defaulted = [name for name, value in chosen.items() if value is None and name not in brought]
+        start = {"theta0": describe_array(theta)} | ({"omega0": describe_array(omega)} if corrected else {})
+        return cls(
+            observation_space,
+            action_space,
+            readout,
+            settings,
+            weights,
+            seed,
+            predict_rng,
+            normalized,
+            wrapper,
+            start=start,
+            defaulted=defaulted,
+        )
 
     def reseeded(self, seed: int) -> Brain:
         """A new brain that starts from these weights, with the same features and settings."""
@@ -91,20 +108,42 @@ class Brain:
                 "VecNormalize on observations; do the same here"
             )
 
+    def go_offline(self) -> None:
+        """Logged data is off-policy, where long traces can diverge: the default is to have none."""
+        if "trace_decay" in self.defaulted:
+            self.settings, self.weights.status["trace_decay"] = replace(self.settings, trace_decay=0.0), 0.0
+
+    def start_from(self, value: float) -> None:
+        """Give every action `value`, if the weights are still the default zeros and the features can."""
+        flat = self.readout.encoder.flat(value)
+        if flat is not None and "theta0" in self.defaulted and not self.weights.theta.any():
+            self.weights.theta[:], self.start = flat, self.start | {"theta0": describe_array(flat)}
+
+    def go_online(self) -> None:
+        """Exploring means trying the actions that logged data did not."""
+        if self.coverage and self.coverage.report and self.coverage.report.share < 1:
+            warnings.warn(
+                "Learning online lifts the restriction to logged actions; the others are untrained", stacklevel=3
+            )
+        self.online, self.coverage = True, None
+
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream that depends on the seed and on how much has been learnt, and disturbs no other."""
         return np.random.default_rng(
             np.random.SeedSequence(self.seed, spawn_key=(purpose, int(self.weights.status["draws"])))
         )
 
-    def decide(self, rows: np.ndarray, deterministic: bool, action_masks: Any) -> np.ndarray:
-        """Actions, counting from 0."""
+    def decide(
+        self, observations: Any, rows: np.ndarray, deterministic: bool = True, action_masks: Any = None
+    ) -> np.ndarray:
+        """Actions, counting from 0, for observations and the rows that were read from them."""
         masks = NO_MASKS
         if action_masks is not None:
             masks = as_masks(action_masks, (len(rows), self.readout.encoder.layout.n_actions))
             if not masks.any(axis=1).all():
                 raise ValueError("action_masks allows no action")
         if self.coverage:
-            masks = self.coverage.restrict(rows, masks)
+            cells = self.coverage.rows(observations, self.readout.reader, rows)
+            masks, _ = self.coverage.masks(cells, masks if len(masks) else None)
         sampled = None if deterministic else self.settings.target_policy
         return self.readout.decide(rows, self.weights.theta, masks, sampled, self.predict_rng)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -44,10 +45,20 @@ class Settings:
             if isinstance(value, Constant):
                 described[name] = value.value
             elif isinstance(value, np.ndarray):
-                described[name] = to_text(value[0]) if len(value) == 1 else "a table"
+                described[name] = to_text(value[0]) if len(value) == 1 else f"a table: {describe_array(value)}"
             elif not isinstance(value, float | bool):
                 described[name] = "a function" if callable(value) else str(value)
         return described
+
+
+def describe_array(values: np.ndarray) -> float | str:
+    """One number if all are equal; a few in text form; many by a fingerprint."""
+    if values.min() == values.max():
+        return float(values.flat[0])
+    short = values.ndim == 1 and len(values) <= 16
+    return (
+        to_text(values) if short else f"an array ({hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:12]})"
+    )
 
 
 def count_actions(space: spaces.Space) -> int:
@@ -121,7 +132,9 @@ def _suited(given: dict[str, Any], published: bool, space: spaces.Space, readout
     share = 1e-3 if encoder.aggregating else 1.0 if discrete and encoder.kind != "grid" else 1e-2
     default = LinearDecay(0.5 / max(encoder.largest_norm**2, 1.0))
     alpha = as_schedule("alpha", given.get("alpha", default))
-    suited = {"target_policy": Greedy(), "alpha": default, "trace_decay": 0.0 if discrete else 0.8}
+    # Long traces speed up learning near the target policy, and can diverge far from it.
+    near_target = "behavior_policy" not in given or isinstance(given["behavior_policy"], Policy)
+    suited = {"target_policy": Greedy(), "alpha": default, "trace_decay": 0.8 if near_target and not discrete else 0.0}
     if isinstance(alpha, Constant):  # a run with no end in view: nothing else may depend on its length
         return suited | {"behavior_policy": EpsilonGreedy(0.1), "beta": alpha.value * share}
     like = alpha if isinstance(alpha, LinearDecay) else default
@@ -136,13 +149,16 @@ def resolve(
 ) -> Settings:
     """`space` is the observation space before any feature wrapper."""
     given = brought | {name: value for name, value in chosen.items() if value is not None}
-    values = {"gamma": 0.99, "regularization": 0.0, "action_masks": False}
+    if "behavior_policy" in given:
+        shape = n_states or readout.reader.n_states, readout.encoder.layout.n_actions
+        given["behavior_policy"] = as_behavior(given["behavior_policy"], *shape)
+    values: dict[str, Any] = {"gamma": 0.99, "regularization": 0.0, "action_masks": False}
     values |= _suited(given, "behavior_policy" in brought, space, readout) | given
     if not isinstance(values["action_masks"], bool | np.bool_):
         raise TypeError(f"action_masks must be True or False, not {checks.brief(values['action_masks'])}")
     return Settings(
         as_target(values["target_policy"]),
-        as_behavior(values["behavior_policy"], n_states or readout.reader.n_states, readout.encoder.layout.n_actions),
+        values["behavior_policy"],
         checks.number("gamma", values["gamma"], high=1),
         as_schedule("alpha", values["alpha"]),
         as_schedule("beta", values["beta"]),

@@ -14,6 +14,7 @@ from helpers import ROOT, scalars
 from PIL import Image
 
 from gq_agent import GreedyGQAgent
+from gq_agent.experiments.run_folder import RunFolder
 
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 
@@ -150,7 +151,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(cli, number):
         stdout=subprocess.PIPE,
         text=True,
     )
-    while not model.exists():
+    while not (model.exists() and GreedyGQAgent.load(model).num_timesteps):
         assert run.poll() is None
         time.sleep(0.005)
     run.send_signal(number)
@@ -211,3 +212,18 @@ def test_a_runs_settings_cannot_import_a_module(cli):
     (folder / "settings.json").write_text('{"env": "this:MDP3"}')
     status, _, error = cli("evaluate", folder)
     assert status == 1 and "imports a module" in error and "this" not in sys.modules
+
+
+def test_resuming_keeps_the_environment_and_the_earlier_model(cli):
+    lake = ["--env", "FrozenLake-v1", "--env-option", "is_slippery=false", "--env-option", 'desc=["SF", "HG"]']
+    first = cli("train", *lake, "--steps", 2000, "--theta0", 0.5, "--json")[1]
+    folder, theta = Path(first["folder"]), GreedyGQAgent.load(first["model"]).theta
+    assert cli("evaluate", folder, "--env", "frozenlake", "--json")[1]["return"]["mean"] == 1
+    with RunFolder(folder).locked():
+        assert "being trained already" in cli("train", "--resume", folder)[2]
+    resumed = cli("train", "--resume", folder, "--env", "FrozenLake-v1", "--steps", 2000, "--alpha", 50, "--json")[1]
+    assert resumed["diverged"] and resumed["settings"]["env_options"] == first["settings"]["env_options"]
+    assert resumed["settings"]["theta0"] == 0.5 and "diverged" in cli("evaluate", folder)[1]
+    assert (GreedyGQAgent.load(folder / "model_2000_steps.zip").theta == theta).all()
+    other = cli("train", "--env", "MDP3", "--steps", 10, "--json")[1]["folder"]
+    assert "keeps its environment" in cli("train", "--resume", other, "--env", "MDP4")[2]

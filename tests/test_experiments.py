@@ -14,6 +14,7 @@ import pytest
 from helpers import DATA, scalars
 
 from gq_agent import GreedyGQAgent, compare, load_results, make_env, reproduce, sweep
+from gq_agent.experiments.intervals import interval
 
 GRID = {"alpha": [0.01, 0.1], "target_policy": ["softmax:1", "softmax:5"]}
 
@@ -251,3 +252,26 @@ def test_figure1():
 def test_rate():
     slopes = [each["slope"] for each in reproduce("rate", draws=16, seeds=1).summary["exponents"].values()]
     np.testing.assert_allclose(slopes, [-0.33, -0.17, 0.0, -0.5], atol=0.08)
+
+
+def test_ranking_uses_a_metric_that_all_settings_share(examples):
+    by_gamma = sweep(examples / "river_swim.toml", {"gamma": [0.1, 0.95]}, 3, 50_000).summary
+    assert (by_gamma["metric"], by_gamma["best"]) == ("return", {"gamma": 0.95})
+    features = {"features": [np.zeros((4, 2, 1)), "one-hot"]}
+    by_features = sweep(examples / "machine_replacement.toml", features, 3, 50_000, behavior_policy="uniform").summary
+    assert (by_features["metric"], by_features["best"]) == ("regret", {"features": "one-hot"})
+
+
+def test_tuning_never_prefers_divergence():
+    report = compare("gq/MountainCar-v0", ["greedy-gq"], 2, 3000, alpha=[50, 0.1])
+    assert report.summary["algorithms"]["greedy-gq"]["step_size"] == 0.1
+
+
+def test_regularization_is_qrcs_when_both_are_compared():
+    each = compare("Baird", seeds=2, steps=100, regularization=0.5).summary["algorithms"]
+    assert [each[name]["settings"]["regularization"] for name in ("greedy-gq", "qrc")] == [0, 0.5]
+
+
+def test_intervals_cover_the_mean_with_few_seeds():
+    _, low, high = interval(np.random.default_rng(0).normal(size=(8, 1000)))
+    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.97

@@ -52,6 +52,11 @@ def test_blackjack_has_one_weight_for_each_joint_state():
     assert len(GreedyGQAgent("Blackjack-v1").learn(100).theta) == 704 * 2
 
 
+def test_a_list_of_lists_is_a_batch_of_tuples():
+    agent = GreedyGQAgent(SPACES["tuple"](), theta0=np.arange(24))
+    assert (agent.q_values([[2, 1], [0, 0]]) == agent.q_values([(2, 1), (0, 0)])).all()
+
+
 def test_tiles_are_shifted_asymmetrically():
     env = TileFeatures(Guess(spaces.Box(0, 1, (2,), float), None), 8, 4)
     shifts = np.outer(np.arange(8), [1, 3]) % 8 / 8

@@ -74,7 +74,8 @@ def test_files_as_people_save_them(data):
         ("reward = -1", "probability = -1", "Row 4 .*probability.* -1"),
         ('"usé", "fin"]', '"usé", "usé", "fin"]', "'usé' is listed twice"),
         ('start = "neuf"', 'start = "fin"', "not terminal"),
-        ("0.9", "0,9", "line 5"),
+        ("0.9", "0,9", "line 5.*gamma = 0,9"),
+        ('"*", action = "jeter"', '"fin", action = "jeter"', "Row 5 .*leaves a terminal state"),
         ("0.75", "0.5", "behavior_policy sum to 0.75"),
         (
             "gamma = 0.9",

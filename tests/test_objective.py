@@ -123,6 +123,11 @@ def test_optimal_values_and_regret_on_toy_text(name, steps):
         assert objective.regret(0 * q.ravel()) == pytest.approx(10 * 0.9**steps)
 
 
+def test_a_wrapped_table_is_not_passed_off_as_the_model():
+    with pytest.raises(ValueError, match="unwrapped"):
+        FiniteMDP.from_gymnasium(gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), abs))
+
+
 def test_a_fickle_passenger_has_no_model():
     env = gym.make("Taxi-v4", fickle_passenger=True)
     assert GreedyGQAgent(env).objective() is None

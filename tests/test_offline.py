@@ -70,7 +70,9 @@ def test_actions_that_the_data_never_shows_are_avoided():
             and each.predict(36, deterministic=False)[0] == 0
         )
     assert agent.predict(36, action_masks=[0, 0, 1, 0])[0] == 2
-    assert agent.learn(1).predict(36)[0] != 0  # online, an untried action is worth trying
+    assert agent.learn(0).coverage.share == 0.25
+    with pytest.warns(UserWarning, match="lifts the restriction"):
+        assert agent.learn(1).coverage is None
 
 
 @pytest.mark.parametrize("features", [None, "fourier"])
@@ -142,3 +144,33 @@ def test_bad_data_is_named_and_changes_nothing(change, message):
     with pytest.raises(ValueError, match=message):
         agent.learn_offline(Transitions(**columns | change))
     assert agent.theta.tolist() == [1, 2]
+
+
+def noisy(expert, n_actions, epsilon):
+    return lambda observation, rng: rng.integers(n_actions) if rng.random() < epsilon else expert(observation)
+
+
+@pytest.mark.parametrize(
+    ("name", "expert", "score"),
+    [
+        ("gq/CartPole-v1", lambda obs: obs[2] + 0.5 * obs[3] > 0, 150),
+        ("gq/MountainCar-v0", lambda obs: 2 * (obs[1] > 0), -140),
+        ("CliffWalking-v1", lambda state: 0 if state == 36 else 2 if state % 12 == 11 else 1, -13),
+    ],
+)
+def test_data_from_a_nearly_greedy_policy_gives_sane_values_and_a_good_policy(name, expert, score):
+    env = make_env(name)
+    data = logged(name, 30_000, noisy(expert, env.action_space.n, 0.1))
+    agent = GreedyGQAgent(env).learn_offline(data)
+    assert play(agent, env, 20, 1).returns.mean() >= score and abs(agent.q_values(data.observations)).max() < 200
+
+
+@pytest.mark.parametrize("features", [np.random.default_rng(0).random((4, 2, 8)) / 2, lambda state: [1.0, state / 4]])
+def test_dense_features_do_not_hide_a_gap(features):
+    states = np.random.default_rng(0).integers(4, size=2001)
+    data = Transitions(states[:-1], states[:-1] % 2, -np.ones(2000), states[1:], np.zeros(2000))
+    agent = GreedyGQAgent(None, features).learn_offline(data, 5)
+    agent.save("model")
+    loaded = GreedyGQAgent.load("model", **{"features": features} if callable(features) else {})
+    assert loaded.coverage.share == 0.5 and loaded.predict(np.arange(4))[0].tolist() == [0, 1, 0, 1]
+    assert GreedyGQAgent(None, features).learn_offline(data, 1, cautious=False).coverage is None

@@ -280,3 +280,23 @@ def test_an_environment_that_misbehaves_is_named():
     with pytest.raises(ValueError, match="reward at step 1 is nan"):
         agent.learn(10)
     assert not agent.theta.any()
+
+
+def test_the_bounds_sample_never_reaches_a_monitor():
+    monitors = [Monitor(gym.make("CartPole-v1"), f"run{number}") for number in range(2)]
+    GreedyGQAgent(gym.wrappers.TransformReward(monitors[0], abs))
+    GreedyGQAgent(VecNormalize(DummyVecEnv([lambda: monitors[1]]), norm_obs=False))
+    assert [monitor.get_total_steps() for monitor in monitors] == [0, 0]
+
+
+def test_a_checkpoint_resumes_exactly():
+    agent = GreedyGQAgent("MDP3", alpha=0.01, beta=0.1, seed=0).learn(1000, sb3.CheckpointCallback(500, "saved"))
+    resumed = GreedyGQAgent.load("saved/rl_model_500_steps", Monitor(make_env("MDP3")), device="cpu")
+    assert (resumed.learn(500, reset_num_timesteps=False).theta == agent.theta).all()
+
+
+def test_infos_as_a_list():
+    seen = []
+    env = gym.wrappers.vector.DictInfoToList(gym.make_vec("MountainCar-v0", 2))
+    GreedyGQAgent(env).learn(400, lambda names, _: seen.append(names["infos"][1]) is None)
+    assert seen[-1]["TimeLimit.truncated"] and seen[-1]["terminal_observation"].shape == (2,)

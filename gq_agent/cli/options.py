@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-import json
+import ast
 from dataclasses import dataclass, fields
 from typing import Annotated, Any
 
@@ -28,8 +28,8 @@ def env_arguments(pairs: list[str] | None) -> dict[str, Any]:
         if not equals:
             raise ValueError(f"Write --env-option as KEY=VALUE, not {pair!r}")
         try:
-            arguments[name] = json.loads(text.lower())
-        except ValueError:
+            arguments[name] = ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+        except (ValueError, SyntaxError):
             arguments[name] = text
     return arguments
 
@@ -76,7 +76,7 @@ class AgentOptions:
     regularization: Many = None
     """κ. Above 0, this is QRC."""
     theta0: Many = None
-    """The first θ: one number for all weights, a list such as 1,2, or a .npy file."""
+    """The first θ: one number for all weights, a list as in --theta0=-1,2, or a .npy file."""
     omega0: Many = None
     """The first ω, likewise."""
     action_masks: bool = False

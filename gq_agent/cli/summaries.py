@@ -71,6 +71,8 @@ def of_evaluation(summary: dict[str, Any]) -> str:
         f"Return of the greedy policy: {mean:.4g}{spread}, "
         f"over {summary['episodes']:,} episodes of {summary['mean_length']:,.1f} steps."
     ]
+    if summary["diverged"]:
+        lines.append("This model's weights have diverged.")
     if summary["episodes_cut"]:
         lines.append(
             f"{summary['episodes_cut']:,} episodes did not end and were cut short, "
@@ -78,5 +80,6 @@ def of_evaluation(summary: dict[str, Any]) -> str:
         )
     if "regret" in summary:
         lines.append(f"Exact discounted regret: {summary['regret']:.4g}")
+    lines += summary["notes"]
     lines += [f"  in {state}: {action}" for state, action in summary.get("policy", {}).items()]
     return "\n".join(lines + [f"{kind.capitalize()}: {summary[kind]}" for kind in ("picture", "gif") if summary[kind]])

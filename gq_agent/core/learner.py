@@ -146,6 +146,7 @@ class Learner:
             if self.weights.corrected
             else f"Lower alpha (now {alpha:.3g}); if Q-learning diverges at any step size, use Greedy-GQ"
         )
+        advice += "; a lower trace_decay helps too" * bool(status["trace_decay"])
         return DivergenceError(
             f"The weights diverged at step {step:,}, with ‖θ‖ = {norm(self.weights.theta):.3g}. {advice}. "
             "The last finite weights are kept.",

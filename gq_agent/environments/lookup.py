@@ -14,7 +14,7 @@ _PACKAGE, _NAMESPACE = "gq_envs", "gq"
 
 
 def names_a_file(name: str | os.PathLike[str]) -> bool:
-    return not isinstance(name, str) or name.lower().endswith(".toml")
+    return not isinstance(name, str) or name.lower().endswith((".toml", ".toml.txt"))
 
 
 def find_id(name: str) -> str:
@@ -52,8 +52,10 @@ def make_env(source: Any, **options: Any) -> Any:
     if isinstance(source, str | gym.envs.registration.EnvSpec):
         try:
             return gym.make(find_id(source) if isinstance(source, str) else source, **options)
-        except (gym.error.Error, ImportError) as error:
-            raise ValueError(f"Cannot make {getattr(source, 'id', source)!r}: {error}") from error
+        except (gym.error.Error, ImportError, LookupError, AssertionError) as error:
+            raise ValueError(
+                f"Cannot make {getattr(source, 'id', source)!r}: {type(error).__name__}: {error}"
+            ) from error
     if callable(source):
         source = source(**options)
     if not (hasattr(source, "step") and hasattr(source, "observation_space")):

@@ -6,10 +6,20 @@ import contextlib
 import copy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from gq_agent.environments.vector import as_vector, is_vector, local_members, spaces_of, unwatched
+from gq_agent.environments.vector import (
+    as_vector,
+    is_vector,
+    local_members,
+    normalizes,
+    only_watches,
+    spaces_of,
+    unwatched,
+    vec_normalize,
+)
 from gq_agent.features.observations import split_batch
 
 SAMPLE_STEPS = 3_000
@@ -18,11 +28,19 @@ _SEED = 0  # fixed, so that features depend on the environment alone and not on 
 
 def _spare(env: Any) -> Any:
     """A copy where one can be made, so that wrappers that count or record do not see the sample."""
-    env = unwatched(env)
-    with contextlib.suppress(Exception):  # copying is the environment's code, and may fail in any way
-        env = copy.deepcopy(env)
-        env.unwrapped.render_mode = None
-    return env
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    copies: dict[int, Any] = {}
+    try:
+        for layer in filter(only_watches, reversed(layers)):  # left out: they may hold open files
+            copies[id(layer)] = copy.deepcopy(layer.env, copies)
+        spare = copy.deepcopy(env, copies)
+    except Exception:  # copying is the environment's code, and may fail in any way
+        return unwatched(env)
+    with contextlib.suppress(AttributeError):
+        spare.unwrapped.render_mode = None
+    return spare
 
 
 def sample_observations(env: Any, n_steps: int = SAMPLE_STEPS) -> list[Any]:
@@ -31,6 +49,8 @@ def sample_observations(env: Any, n_steps: int = SAMPLE_STEPS) -> list[Any]:
     assert isinstance(action_space, spaces.Discrete)
     rng = np.random.default_rng(_SEED + 1)
     env = unwatched(env)
+    if vec_normalize(env) is env and not normalizes(env):
+        env = unwatched(env.venv)
     members = local_members(env)
     seen: list[Any] = []
     if is_vector(env) and not members:

@@ -86,7 +86,7 @@ class Outcome(NamedTuple):
 
 class GymnasiumVector:
     def __init__(self, env: gym.vector.VectorEnv) -> None:
-        self.env = env
+        self.env = env = env.env if isinstance(env, gym.wrappers.vector.DictInfoToList) else env
         # The attribute comes first: vector environments of one class can share one metadata dict.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
@@ -130,7 +130,11 @@ class GymnasiumVector:
     def member_infos(self, outcome: Outcome) -> list[dict[str, Any]]:
         """The infos as Stable-Baselines3's callbacks expect them."""
         infos = [dict(_member_info(outcome.infos, member)) for member in range(self.env.num_envs)]
-        return [info | info.pop("final_info", {}) for info in infos]
+        finals = outcome.finals or [_member(outcome.observations, member) for member in outcome.ended]
+        for member, final in zip(outcome.ended, finals, strict=True):
+            infos[member] |= infos[member].pop("final_info", {})
+            infos[member] |= {"terminal_observation": final, "TimeLimit.truncated": not outcome.terminated[member]}
+        return infos
 
     def episode_record(self, outcome: Outcome, member: int) -> Any:
         for infos in (outcome.infos, outcome.infos.get("final_info", {})):

@@ -29,6 +29,8 @@ def algorithm_name(name: str, allow_dqn: bool = False) -> str:
 
 def make_agent(algorithm: str, env: Any, settings: dict[str, Any], seed: int | None) -> Agent:
     kind, preset = LINEAR[algorithm]
+    if preset and settings.get("regularization") == 0:
+        raise ValueError("QRC needs a regularization above 0; at 0 it is greedy-gq")
     return kind(env, **preset | {name: value for name, value in settings.items() if value is not None}, seed=seed)
 
 

@@ -72,7 +72,13 @@ def _solvable(objective: Objective, terms: Terms) -> Finding:
     rank = int((spectrum > floor).sum())
     smallest = float(spectrum.min()) if rank == size else 0.0
     text = f"C = E[φφᵀ] has rank {rank:,} of {size:,}, and its smallest eigenvalue is {smallest:.3g}."
-    if rank < size:
+    reachable = np.count_nonzero(abs(phi).T @ objective.mdp.acted_in.repeat(objective.mdp.n_actions).astype(float))
+    if reachable == rank < size:
+        text += (
+            " All that is missing are features that no state of an episode has, "
+            "such as terminal states'. That is harmless."
+        )
+    elif rank < size:
         text += " Drop features that repeat others or are never active, or let the behaviour policy visit more."
     return Finding(claim, rank == size, text, {"rank": rank, "features": size, "smallest_eigenvalue": smallest})
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gq_agent.experiments.algorithms import DQN, LINEAR, TITLES, algorithm_name, env_label
-from gq_agent.experiments.intervals import interval
+from gq_agent.experiments.intervals import caveats, interval
 from gq_agent.experiments.report import Report, Table
 from gq_agent.experiments.results import LOWER_IS_BETTER, JobResults, Results
 from gq_agent.experiments.runner import run_jobs, seed_list
@@ -56,7 +56,8 @@ def compare(
 
     def job_for(name: str, value: Any, rate: float) -> Job:
         own_rate = rate if name == DQN else None
-        return Job(source, name, settings | {"alpha": value}, steps, points, env_options or {}, own_rate)
+        plain = {"regularization": 0.0} if name == "greedy-gq" and "qrc" in names else {}  # κ is then QRC's
+        return Job(source, name, settings | plain | {"alpha": value}, steps, points, env_options or {}, own_rate)
 
     candidates = {name: [job_for(name, *pair) for pair in zip(alphas, rates, strict=True)] for name in names}
     folder = new_folder(logdir, f"compare_{env_label(env)}")
@@ -72,15 +73,15 @@ def compare(
                     )
         return results
 
-    notes, best, tuning_seeds = [], dict.fromkeys(names, 0), range(0)
+    notes, best, tuning_seeds = caveats(len(seeds)), dict.fromkeys(names, 0), range(0)
     if len(alphas) > 1:
         tuning_seeds = range(max(seeds) + 1, max(seeds) + 1 + len(seeds))
         tuning = run([job for name in names for job in candidates[name]], tuning_seeds)
-        losses = np.reshape([job.loss(tuning.main_metric) for job in tuning.jobs], (len(names), -1))
-        best = dict(zip(names, losses.argmin(axis=1).tolist(), strict=True))
+        losses = iter([job.loss(tuning.main_metric) for job in tuning.jobs])
+        best = {name: min((next(losses), number) for number in range(len(alphas)))[1] for name in names}
         notes.append(
             f"Each algorithm tried {len(alphas)} step sizes on seeds "
-            f"{tuning_seeds[0]} to {tuning_seeds[-1]}, by area under "
+            f"{tuning_seeds[0]} to {tuning_seeds[-1]}, by "
             f"{tuning.main_metric}. The tables are from other seeds."
         )
     results = run([candidates[name][best[name]] for name in names], seeds)
@@ -88,10 +89,10 @@ def compare(
     jobs = dict(zip(names, results.jobs, strict=True))
     for name, job in jobs.items():
         _write_mean_curves(folder / name, job)
-    shown = [metric for metric in LOWER_IS_BETTER if metric == results.main_metric or _varies(results, metric)]
+    shown = [metric for metric in LOWER_IS_BETTER if metric == results.main_metric or results.varies(metric)]
     summary: dict[str, Any] = {
         "env": env_label(env),
-        "steps": steps,
+        "steps": int(steps),
         "seeds": list(seeds),
         "tuning_seeds": list(tuning_seeds),
         "metric": results.main_metric,
@@ -99,7 +100,8 @@ def compare(
     }
     if any(job.count(DIVERGED) for job in results.jobs):
         notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
-    picture = _draw(folder / "curves.png", f"{env_label(env)}: mean of {len(seeds)} seeds, with 95% bands", jobs, shown)
+    runs = f"mean of {len(seeds)} seeds, with 95% bands" if len(seeds) > 1 else "one seed"
+    picture = _draw(folder / "curves.png", f"{env_label(env)}: {runs}", jobs, shown)
     return Report(folder, results, summary, _tables(summary["algorithms"], shown, len(seeds)), [picture], notes)
 
 
@@ -107,11 +109,6 @@ def _dqn_rates(alphas: list[Any], steps: int) -> list[float]:
     """A grid with the same ratios as the step sizes, centred on DQN's usual learning rate."""
     first = np.maximum([as_schedule("alpha", value).at(0, steps) for value in alphas], 1e-12)
     return (_DQN_RATE * first / np.exp(np.log(first).mean())).tolist()
-
-
-def _varies(results: Results, metric: str) -> bool:
-    values = np.concatenate([job.curves(metric).ravel() for job in results.jobs])
-    return metric in results.metrics and np.nanmax(values) > np.nanmin(values)
 
 
 def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> dict[str, Any]:

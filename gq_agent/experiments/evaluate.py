@@ -42,10 +42,9 @@ def evaluate(
     episodes, seed = checks.count("episodes", episodes, high=10**8), checks.count("seed", seed, 0)
     max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
     folder = RunFolder.find(run, logdir or "logs")
-    source, options = folder.env() if env is None else (env, {})
+    source, options = folder.env(env, env_options)
     if source is None:
         raise ValueError(f"{run} does not name its environment. Pass --env.")
-    options |= env_options or {}
     made = make_env(source, **options)
     agent = Agent.load(folder.model, made)
     played = play(agent, made, episodes, seed, max_steps)
@@ -55,21 +54,27 @@ def evaluate(
         "return": interval(played.returns)._asdict(),
         "mean_length": played.lengths.mean(),
         "episodes_cut": int(played.cut.sum()),
+        "diverged": agent.diverged,
+        "notes": [],
         "picture": None,
         "gif": None,
     }
     mdp = Anatomy.of(made).mdp()
-    if mdp and (objective := agent.objective()) and agent.gamma < 1:
-        actions = agent.brain.decide(agent.brain.readout.reader.state_rows(mdp.n_states), True, None)
-        summary["regret"] = objective.policy_regret(actions)
+    if mdp and (objective := agent.objective()):
+        actions = agent.brain.decide(None, agent.brain.readout.reader.state_rows(mdp.n_states))
+        if agent.gamma < 1:
+            summary["regret"] = objective.policy_regret(actions)
         if mdp.state_names and mdp.n_states <= _LISTED_STATES:
             states = np.flatnonzero(mdp.acted_in).tolist()
             summary["policy"] = {mdp.state_name(state): mdp.action_name(actions[state]) for state in states}
     if figure := draw_policy(agent, made, mdp):
         from gq_agent.experiments.plots import save
 
-        target = folder.path if logdir is None else new_folder(logdir, f"evaluate_{folder.path.resolve().name}")
-        summary["picture"] = str(save(figure, target / "policy.png"))
+        try:
+            target = folder.path if logdir is None else new_folder(logdir, f"evaluate_{folder.path.resolve().name}")
+            summary["picture"] = str(save(figure, target / "policy.png"))
+        except OSError as error:
+            summary["notes"].append(f"No picture: {error}. Name a writable folder with --logdir.")
     if gif is not None:
         modes = [mode for mode in ("rgb_array", "ansi") if mode in made.metadata.get("render_modes", ())]
         if not modes:

@@ -17,15 +17,21 @@ class Interval(NamedTuple):
 
 
 def interval(samples: np.ndarray) -> Interval:
-    """Over the first axis."""
+    """Over the first axis. Plain percentiles are too narrow for few samples, so they are widened to Student's t."""
     from scipy import stats
 
     mean = samples.mean(axis=0)
-    if len(samples) < 2:
+    n = len(samples)
+    if n < 2 or np.isnan(samples).any():
         return Interval(mean, mean * np.nan, mean * np.nan)
+    level = min(1 - 2 * stats.norm.sf(stats.t.isf(0.025, n - 1) * np.sqrt(n / (n - 1))), 0.999)
     batch = max(2_000_000 // samples.size, 1)
     with np.errstate(over="ignore"):  # the unused standard error of diverged runs
-        bounds = stats.bootstrap(
-            (samples,), np.mean, n_resamples=2_000, batch=batch, method="percentile", rng=0
-        ).confidence_interval
-    return Interval(mean, bounds.low, bounds.high)
+        result = stats.bootstrap(
+            (samples,), np.mean, n_resamples=2_000, batch=batch, confidence_level=level, method="percentile", rng=0
+        )
+    return Interval(mean, *result.confidence_interval)
+
+
+def caveats(n_seeds: int) -> list[str]:
+    return [f"With only {n_seeds} seeds, the intervals are too narrow."] if 1 < n_seeds < 5 else []

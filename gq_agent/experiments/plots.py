@@ -60,9 +60,10 @@ def panels(count: int, title: str, columns: int = 3, legend: bool = False) -> tu
 def add_legend(figure: Figure, axes: Any) -> None:
     handles, labels = axes.get_legend_handles_labels()
     top = 1 - 0.36 / figure.get_figheight()
-    legend = figure.legend(
-        handles, labels, loc="upper center", bbox_to_anchor=(0.5, top), ncols=min(len(labels), 5), frameon=False
-    )
+    columns = max(min(len(labels), int(11 * figure.get_figwidth()) // (max(map(len, labels)) + 8)), 1)
+    if columns < len(labels):  # more than one row: put them below, where the saved picture grows to fit
+        top = 0.0
+    legend = figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, top), ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
 
@@ -91,7 +92,7 @@ def label_metric(axes: Any, metric: str, prefix: str = "") -> None:
         use_log(axes, "y")
     else:
         axes.yaxis.set_major_locator(MaxNLocator(5))
-        axes.ticklabel_format(axis="y", useOffset=False)
+        axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-3, 4))
 
 
 def label_steps(axes: Any) -> None:
@@ -102,7 +103,9 @@ def label_steps(axes: Any) -> None:
 
 def save(figure: Figure, path: Path) -> Path:
     with replacing(path) as file:
-        figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})
+        figure.savefig(
+            file, format="png", bbox_inches="tight" if figure.legends else None, pil_kwargs={"compress_level": 3}
+        )
     return path
 
 
@@ -116,7 +119,9 @@ def draw_run(path: Path, title: str, curves: Mapping[str, Sequence[Sequence[floa
         varying.remove("grad_J_norm_sq")
     figure, all_axes = panels(len(varying), title)
     for name, axes in zip(varying, all_axes, strict=True):
-        axes.plot(*np.transpose(curves[tags[name]]), **line_style(0))
+        points = curves[tags[name]]
+        axes.plot(*np.transpose(points), marker="o" if len(points) < 5 else None, **line_style(0))
+        axes.update_datalim([(0, points[0][1])])
         label_metric(axes, name, "estimated " * tags[name].startswith("estimate/"))
         label_steps(axes)
     save(figure, path)

@@ -18,7 +18,7 @@ _VALUE = "value of the greedy action"
 
 
 def _values_and_actions(agent: Agent, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    actions = agent.brain.decide(rows, True, None)
+    actions = agent.brain.decide(None, rows)
     return agent.brain.readout.values(rows, agent.theta)[np.arange(len(rows)), actions], actions
 
 

@@ -106,7 +106,7 @@ def _figure1(folder: Path, run: Run, draws: int) -> Report:
     finding = (
         f"Over the whole run, σ = 20 is slower than σ = 1 for {slower:.0%} of the feature draws, "
         f"and its ‖∇J‖² differs by {min(ratios):+.0%} to {max(ratios):+.0%}. "
-        f"That is small beside the {areas.max() / areas.min():,.0f}-fold spread between draws."
+        f"That is small beside the {np.median(areas.max(axis=2) / areas.min(axis=2)):,.0f}-fold spread between draws."
     )
     return Report(
         folder, results, {"mdps": summary}, [table], [plots.save(figure, folder / "figure1.png")], [finding, _LEFT_OPEN]
@@ -191,6 +191,8 @@ def reproduce(
 ) -> Report:
     """`result` is "figure1", "rate" or "baird". `draws` counts feature draws, and `seeds` trajectories of each."""
     if result == "baird":
+        if draws is not None:
+            raise ValueError("Baird's features are fixed, so there is nothing to draw")
         return compare("Baird", seeds=30 if seeds is None else seeds, logdir=logdir, workers=workers, progress=progress)
     experiments = {"figure1": (_figure1, 100, 8), "rate": (_rate, 32, 4)}
     if result not in experiments:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gq_agent.experiments.store import Store, open_store
-from gq_agent.experiments.trials import Trial, step_grid
+from gq_agent.experiments.trials import FINISHED, Trial, step_grid
 from gq_agent.files import replacing, to_json
 from gq_agent.notation import to_text
 
@@ -57,10 +57,15 @@ class JobResults:
         """Each seed's area under the curve, divided by the run's length."""
         return np.trapezoid(self.curves(metric), self.steps) / self.steps[-1]
 
-    def loss(self, metric: str) -> float:
-        """What tuning minimises: the mean area, or the mean final value where there is no curve."""
-        value = float(self.area(metric).mean() if metric in self.metrics else self.final(metric).mean())
-        return np.inf if np.isnan(value) else value if LOWER_IS_BETTER[metric] else -value
+    def loss(self, metric: str) -> tuple[int, float]:
+        """What ranking minimises: the runs that went wrong, then the mean area.
+
+        A fixed behaviour policy's return says nothing about learning, so there the final return stands in.
+        """
+        by_area = metric in self.metrics and not (metric == "return" and self.settings["fixed_behavior"])
+        value = float((self.area if by_area else self.final)(metric).mean())
+        wrong = len(self.trials) - self.count(FINISHED)
+        return wrong, np.inf if np.isnan(value) else value if LOWER_IS_BETTER[metric] else -value
 
 
 def _cell(value: Any) -> Any:
@@ -100,12 +105,27 @@ class Results:
     def metrics(self) -> list[str]:
         return list(dict.fromkeys(name for job in self.jobs for name in job.metrics))
 
+    def varies(self, metric: str) -> bool:
+        values = np.concatenate([np.append(job.curves(metric), job.final(metric)) for job in self.jobs])
+        return len(np.unique(values[~np.isnan(values)])) > 1
+
+    def agree(self, *settings: str) -> bool:
+        return len({tuple(str(job.settings[name]) for name in settings) for job in self.jobs}) <= 1
+
     @property
-    def main_metric(self) -> str:
-        """J under a fixed behaviour policy, where all runs share one objective; else regret; else return."""
-        shared = [name for name in self.metrics if all(name in job.metrics for job in self.jobs if job.metrics)]
+    def share_objective(self) -> bool:
         fixed = all(job.settings["fixed_behavior"] for job in self.jobs)
-        return "J" if "J" in shared and fixed else "regret" if "regret" in shared else "return"
+        return fixed and self.agree("fingerprint", "gamma", "target_policy", "behavior_policy")
+
+    @functools.cached_property
+    def main_metric(self) -> str:
+        """The first of J, regret and return that means the same for every job, and tells them apart."""
+        shared = [name for name in self.metrics if all(name in job.metrics for job in self.jobs if job.metrics)]
+        if "J" in shared and self.share_objective:
+            return "J"
+        if "regret" in shared and self.agree("gamma") and self.varies("regret"):
+            return "regret"
+        return "J" if "J" in shared and not self.varies("return") else "return"
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Each metric with shape (jobs, seeds, points), with `settings`, `seeds`, `steps` and `status` to index by."""

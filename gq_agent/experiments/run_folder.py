@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import shutil
+import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from gq_agent import checks, limits
-from gq_agent.environments.lookup import names_a_file
+from gq_agent.environments.lookup import find_id, names_a_file
 from gq_agent.files import replacing, write_json
 
 _MDP_COPY = "mdp.toml"
+
+
+def describe_env(env: Any) -> str | None:
+    """The name that a run's settings hold, or None for an environment that was passed as an object."""
+    if isinstance(env, str | os.PathLike):
+        return os.fspath(env) if names_a_file(env) else find_id(str(env)).removeprefix("gq_envs:")
+    return None
 
 
 class RunFolder:
@@ -48,28 +59,46 @@ class RunFolder:
     def curves(self) -> dict[str, Any]:
         return self._read(self._curves)
 
-    def write_settings(self, settings: dict[str, Any], copy_mdp: bool) -> None:
-        """An MDP file is copied in, so that the run outlives edits to it."""
+    def write_settings(self, settings: dict[str, Any]) -> None:
+        """An MDP file is copied in once, so that the run outlives edits to it."""
         env = settings.get("env")
-        if copy_mdp and isinstance(env, str) and names_a_file(env):
+        if isinstance(env, str) and names_a_file(env) and not (self.path / _MDP_COPY).exists():
             text = Path(env).expanduser().read_bytes()
             with replacing(self.path / _MDP_COPY) as copy:
                 copy.write(text)
         write_json(self._settings, settings)
 
+    def keep_model(self, steps: int) -> None:
+        """Copy the model aside, so that resuming badly loses nothing."""
+        with self.model.open("rb") as model, replacing(self.path / f"model_{steps}_steps.zip") as copy:
+            shutil.copyfileobj(model, copy)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """SQLite's lock works on every system, and dies with its process."""
+        with contextlib.ExitStack() as stack:
+            try:
+                lock = stack.enter_context(contextlib.closing(sqlite3.connect(self.path / "lock", timeout=0)))
+                lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.Error as error:
+                raise OSError(f"{self.path} is being trained already, or cannot be written: {error}") from error
+            yield
+
     def write_curves(self, curves: dict[str, Any]) -> None:
         with replacing(self._curves, text=True) as file:
             file.write(json.dumps(curves))
 
-    def env(self) -> tuple[Any, dict[str, Any]]:
-        """What the run's environment is made from, or None if it had none."""
+    def env(self, given: Any, options: dict[str, Any] | None) -> tuple[Any, dict[str, Any]]:
+        """What to make the environment from: the run's own, unless another is `given`; and the options."""
         settings = self.settings()
-        env = settings.get("env")
-        if isinstance(env, str) and names_a_file(env):
-            env = self.path / _MDP_COPY
-        elif env is not None and (not isinstance(env, str) or ":" in env):
+        own = settings.get("env")
+        if given is not None and describe_env(given) != own:
+            return given, options or {}
+        if isinstance(own, str) and names_a_file(own):
+            own = self.path / _MDP_COPY
+        elif given is None and own is not None and (not isinstance(own, str) or ":" in own):
             raise ValueError(
-                f"Making {checks.brief(env)} imports a module, "
-                "which a file may not do. If you trust it, pass it as --env."
+                f"Making {checks.brief(own)} imports a module, which a file may not do. "
+                "If you trust it, pass it as --env."
             )
-        return env, dict(settings.get("env_options") or {})
+        return given if own is None else own, dict(settings.get("env_options") or {}) | (options or {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import time
@@ -10,10 +11,10 @@ from typing import Any
 
 from gq_agent import checks
 from gq_agent.agent import Agent
-from gq_agent.environments.lookup import find_id, make_env, names_a_file
+from gq_agent.environments.lookup import make_env
 from gq_agent.errors import DivergenceError
 from gq_agent.experiments.algorithms import TITLES, algorithm_name, env_label, make_agent, safe_name
-from gq_agent.experiments.run_folder import RunFolder
+from gq_agent.experiments.run_folder import RunFolder, describe_env
 from gq_agent.experiments.signals import Signals
 from gq_agent.files import write_json
 from gq_agent.offline.transitions import Transitions
@@ -35,12 +36,6 @@ class _CurveLogger(Logger):
         for tag, value in self.scalars("tensorboard").items():
             self.curves.setdefault(tag, []).append([step, value])
         super().dump(step)
-
-
-def _describe_env(env: Any) -> str | None:
-    if isinstance(env, str | os.PathLike):
-        return os.fspath(env) if names_a_file(env) else find_id(str(env)).removeprefix("gq_envs:")
-    return None
 
 
 def train(
@@ -65,67 +60,90 @@ def train(
     results, named by the summary's `status`.
     """
     steps = None if steps is None else checks.count("steps", steps)
-    if steps and dataset is not None:
-        raise ValueError("A dataset is learnt for a number of epochs, not of steps")
     for name, value in (("epochs", epochs), ("log_interval", log_interval)):
         if value is not None:
             checks.count(name, value)
     checks.number("checkpoint_seconds", checkpoint_seconds)
-    record: dict[str, Any] = {"env": _describe_env(env), "env_options": env_options or {}}
-    if resume is None:
-        if env is None and dataset is None:
-            raise ValueError("Say what to train on: --env MDP3, say, or --dataset ID, or --resume RUN")
-        algorithm = algorithm_name(algorithm or "greedy-gq")
-        agent = make_agent(algorithm, None if env is None else make_env(env, **env_options or {}), settings, seed)
-        steps = steps or DEFAULT_STEPS
-    else:
-        folder = RunFolder.find(resume, logdir)
-        earlier = folder.settings()
-        if seed is not None or (algorithm and algorithm_name(algorithm) != earlier.get("algorithm")):
-            raise ValueError("A resumed run keeps its seed and its algorithm")
-        if env is None:
-            (env, env_options), record = folder.env(), {name: earlier.get(name) for name in record}
-        dataset = earlier.get("dataset") if dataset is None and not steps else dataset
-        env = None if dataset is not None else env
-        if env is None and dataset is None:
-            raise ValueError(f"{folder.path} does not name its environment. Pass --env.")
-        changes = {name: value for name, value in settings.items() if value is not None}
-        agent = Agent.load(folder.model, None if env is None else make_env(env, **env_options or {}), **changes)
-        algorithm = algorithm_name(earlier.get("algorithm", agent.algorithm))
-        steps = steps or max(agent.brain.weights.horizon - agent.num_timesteps, 0)
-    label = (
-        env_label(record["env"] or env)
-        if dataset is None
-        else safe_name(dataset if isinstance(dataset, str) else "data")
-    )
-    if dataset is not None:
-        record["dataset"] = dataset if isinstance(dataset, str) else None
-        dataset = dataset if isinstance(dataset, Transitions) else Transitions.from_minari(dataset)
-        record["env"] = record["env"] or dataset.env_id  # for `evaluate`
-        agent.adopt_spaces(dataset)
-        steps = len(dataset) * (epochs or dataset.default_epochs)
-    if resume is None:
-        folder = RunFolder(new_folder(logdir, f"{label}_{algorithm}"))
-    record |= {"steps": agent.num_timesteps + steps, **agent.settings, "algorithm": algorithm}
-    folder.write_settings(record, copy_mdp=env is not None and _describe_env(env) == record["env"])
+    settings = {name: value for name, value in settings.items() if value is not None}
+    with contextlib.ExitStack() as held:
+        if resume is None:
+            agent, record = _new_run(env, env_options or {}, dataset, algorithm, seed, settings)
+        else:
+            folder = RunFolder.find(resume, logdir)
+            held.enter_context(folder.locked())
+            agent, record = _earlier_run(folder, env, env_options, algorithm, seed, settings)
+            dataset = record.get("dataset") if dataset is None and not steps else dataset
+        if (epochs if dataset is None else steps) is not None:
+            raise ValueError("An environment is learnt for a number of steps, and a dataset for a number of epochs")
+        if dataset is not None:
+            record["dataset"] = dataset if isinstance(dataset, str) else None
+            label = safe_name(record["dataset"] or "data")
+            dataset = dataset if isinstance(dataset, Transitions) else Transitions.from_minari(dataset)
+            record["env"] = record.get("env") or dataset.env_id  # for `evaluate`
+            agent.adopt_spaces(dataset)
+            steps = len(dataset) * (epochs or dataset.default_epochs)
+        elif agent.env is None:
+            raise ValueError(f"{resume} does not name its environment. Pass --env.")
+        else:
+            label = env_label(record["env"] or env)
+            unfinished = DEFAULT_STEPS if resume is None else agent.brain.weights.horizon - agent.num_timesteps
+            steps = steps or max(unfinished, 0)
+        if resume is None:
+            folder = RunFolder(new_folder(logdir, f"{label}_{record['algorithm']}"))
+            held.enter_context(folder.locked())
+        else:
+            folder.keep_model(agent.num_timesteps)
+        record["steps"] = agent.num_timesteps + steps
 
-    signals = Signals()
-    with signals.caught():
-        summary = _learn(agent, folder, dataset, steps, log_interval, checkpoint_seconds, progress, signals)
+        held.enter_context((signals := Signals()).caught())
+        summary = _learn(agent, folder, record, dataset, steps, log_interval, checkpoint_seconds, progress, signals)
         summary |= {"settings": record, "folder": str(folder.path), "model": str(folder.model), "picture": None}
         if agent.logger.curves.get("train/theta_norm"):
             from gq_agent.experiments.plots import draw_run
 
-            title = f"{TITLES[algorithm]} on {label}" + f" ({summary['status']})" * (summary["status"] != "finished")
-            draw_run(folder.picture, title, agent.logger.curves)
+            status = f" ({summary['status']})" * (summary["status"] != "finished")
+            draw_run(folder.picture, f"{TITLES[record['algorithm']]} on {label}{status}", agent.logger.curves)
             summary["picture"] = str(folder.picture)
         write_json(folder.path / "summary.json", summary)
     return summary
 
 
+def _new_run(
+    env: Any, options: dict[str, Any], dataset: Any, algorithm: str | None, seed: int | None, settings: dict[str, Any]
+) -> tuple[Agent, dict[str, Any]]:
+    if env is None and dataset is None:
+        raise ValueError("Say what to train on: --env MDP3, say, or --dataset ID, or --resume RUN")
+    algorithm = algorithm_name(algorithm or "greedy-gq")
+    agent = make_agent(algorithm, None if env is None else make_env(env, **options), settings, seed)
+    return agent, {"env": describe_env(env), "env_options": options, "algorithm": algorithm}
+
+
+def _earlier_run(
+    folder: RunFolder,
+    env: Any,
+    options: dict[str, Any] | None,
+    algorithm: str | None,
+    seed: int | None,
+    changes: dict[str, Any],
+) -> tuple[Agent, dict[str, Any]]:
+    record = folder.settings()
+    source, options = folder.env(env, options)
+    agent = Agent.load(folder.model, None if source is None else make_env(source, **options), **changes)
+    record = {"env": None, "algorithm": agent.algorithm} | record | {"env_options": options}
+    other_env = record["env"] and describe_env(env) not in (None, record["env"])
+    other_algorithm = algorithm_name(algorithm or record["algorithm"]) != record["algorithm"]
+    if other_env or other_algorithm or seed not in (None, agent.seed):
+        raise ValueError(
+            "A resumed run keeps its environment, algorithm and seed: "
+            f"{record['env']}, {record['algorithm']} and {agent.seed}"
+        )
+    return agent, record | {"env": record["env"] or describe_env(env)}
+
+
 def _learn(
     agent: Agent,
     folder: RunFolder,
+    record: dict[str, Any],
     dataset: Transitions | None,
     steps: int,
     log_interval: int | None,
@@ -138,8 +156,12 @@ def _learn(
 
     def checkpoint(_: Agent) -> None:
         agent.save(folder.model)
+        record.update(agent.settings, algorithm=record["algorithm"])
+        folder.write_settings(record)
         folder.write_curves(logger.curves)
 
+    agent.brain.weights.plan(steps, restart=False)  # so that even the first checkpoint knows the planned end
+    checkpoint(agent)
     overflow, started = None, time.perf_counter()
     try:
         with progress_bar("Steps", steps, progress, delay=1.0) as show, warnings.catch_warnings():

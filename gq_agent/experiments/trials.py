@@ -78,7 +78,6 @@ class Job:
         # Making the agent here refuses bad settings before any run, and names the job by what they resolve to.
         template = self.template(self.make_env())
         brain, anatomy = template.brain, Anatomy.of(template.env)
-        arrays = brain.weights.theta, brain.weights.stored_omega, brain.settings.behavior_policy
         self.description = {
             "env": self._describe_env(),
             "env_options": self.env_options,
@@ -89,11 +88,10 @@ class Job:
             "interval": self.interval,
             "learning_rate": self.learning_rate,
             "fixed_behavior": not isinstance(brain.settings.behavior_policy, Policy),
-            "fingerprint": _digest(
-                brain.readout.encoder.fingerprint.encode(), *(a for a in arrays if isinstance(a, np.ndarray))
-            ),
+            "fingerprint": brain.readout.encoder.fingerprint,
         }
-        self.key = _digest(json.dumps(self.description, sort_keys=True, default=_identify).encode())
+        identity = json.dumps(self.description, sort_keys=True, default=_identify)
+        self.key = hashlib.sha256(identity.encode()).hexdigest()[:20]
         self.rough_seconds = 1e-3 + self.steps * (
             1e-3 if self.algorithm == DQN else 1.5e-7 if anatomy.fusable else 1e-5
         )
@@ -133,13 +131,6 @@ def _identify(value: Any) -> Any:
         if hasattr(value, "tolist")
         else repr(value)
     )
-
-
-def _digest(*parts: Any) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return digest.hexdigest()[:20]
 
 
 def failure(seed: int, error: BaseException) -> Trial:

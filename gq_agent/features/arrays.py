@@ -17,8 +17,9 @@ _LANES = 8
 
 
 def picks_one_weight(features: np.ndarray) -> bool:
-    """Whether each vector along the last axis has at most one entry, and all entries are equal."""
-    return bool(np.count_nonzero(features, axis=-1).max() <= 1 and len(np.unique(features[features != 0])) <= 1)
+    """Whether each vector along the last axis has at most one entry, and all entries are one positive number."""
+    entries = np.unique(features[features != 0])
+    return bool(np.count_nonzero(features, axis=-1).max() <= 1 and len(entries) == 1 and entries[0] > 0)
 
 
 @dataclass(frozen=True)
@@ -166,4 +167,4 @@ class TableEncoder(Encoder):
         return cls(n_actions, values, indices, size)
 
     def describe(self) -> str:
-        return f"an array, {self.n_weights:,} weights"
+        return f"an array ({self.fingerprint[:8]}), {self.n_weights:,} weights"

@@ -71,6 +71,10 @@ class Encoder:
             digest.update(np.ascontiguousarray(self.arguments[name], np.float64).data)
         return digest.hexdigest()[:16]
 
+    def flat(self, value: float) -> np.ndarray | None:
+        """Weights for which Q is `value` everywhere, if the features are known to have any."""
+        return np.full(self.n_weights, value / self.largest_norm) if self.aggregating else None
+
     def describe(self) -> str:
         raise NotImplementedError
 

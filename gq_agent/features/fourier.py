@@ -86,5 +86,8 @@ class FourierEncoder(Encoder):
             coupling=np.asarray(coupling),
         )
 
+    def flat(self, value: float) -> np.ndarray:
+        return (np.arange(self.n_weights) % self.layout.n_active == 0) * value / self.layout.scale
+
     def describe(self) -> str:
         return f"Fourier, order {self.arguments['order']}, {self.n_weights:,} weights"

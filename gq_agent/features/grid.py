@@ -137,6 +137,9 @@ class GridEncoder(Encoder):
             given=np.asarray(given),
         )
 
+    def flat(self, value: float) -> np.ndarray:
+        return np.full(self.n_weights, value * self.layout.scale)
+
     def describe(self) -> str:
         uses, discrete, cells = (self.arguments[name] for name in ("uses", "discrete", "cells"))
         if discrete.all() and uses.shape[1] == 1:

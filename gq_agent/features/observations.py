@@ -151,6 +151,8 @@ class Reader:
             return False
         if isinstance(self.space, spaces.Dict):
             return isinstance(values[0], Mapping)
+        if isinstance(values, list) and isinstance(values[0], list):
+            return not self._parts[0].shape or np.ndim(values[0][0]) == len(self._parts[0].shape)
         return isinstance(values[0], tuple) or (isinstance(values, np.ndarray) and values.ndim == 2)
 
     def _block(self, observation: Any, part: _Part) -> np.ndarray:

@@ -77,10 +77,14 @@ class FiniteMDP:
 
     @classmethod
     def from_gymnasium(cls, env: Any) -> FiniteMDP:
-        """The model of a toy-text environment, from its table `P`. Wrappers are left out."""
+        """The model of a toy-text environment, from its table `P`."""
+        from gq_agent.environments.anatomy import Anatomy
         from gq_agent.environments.lookup import make_env
 
-        base = make_env(env).unwrapped
+        anatomy = Anatomy.of(make_env(env))
+        if anatomy.altered:
+            raise ValueError("A wrapper may change what the table says. For the model without it, pass env.unwrapped.")
+        base = anatomy.base
         if isinstance(getattr(base, "mdp", None), FiniteMDP):
             return base.mdp
         if not hasattr(base, "P"):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
+import re
 import tomllib
 import unicodedata
 from collections.abc import Iterator
@@ -44,7 +46,13 @@ def read_mdp(path: str | os.PathLike[str]) -> FiniteMDP:
         if len(data) > limits.MDP_FILE_BYTES:
             raise ValueError(f"It is past the limit of {limits.MDP_FILE_BYTES >> 20} MiB. Use FiniteMDP.from_outcomes.")
         text = data.decode(json.detect_encoding(data))  # UTF-8, or what a byte-order mark says
-        return _Parser(tomllib.loads(unicodedata.normalize("NFC", text))).mdp()
+        text = io.StringIO(unicodedata.normalize("NFC", text), newline=None).read()
+        return _Parser(tomllib.loads(text)).mdp()
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+)", str(error))
+        shown = text.split("\n")[int(place[1]) - 1].strip()[:120] if place else "the end"
+        hint = 'Write names and fractions in straight quotes ("7/10"), and numbers as 0.7.'
+        raise ValueError(f"{path}: {error}: {shown}. {hint}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}: line {line} is not UTF-8 text, as TOML must be. Save the file as UTF-8.") from None
@@ -146,6 +154,8 @@ class _Parser:
             probability = _probability(f"{where}: probability", row.get("probability", 1))
             reward = checks.number(f"{where}: reward", row.get("reward", 0), -limits.MAGNITUDE)
             ends = self._terminal[successor]
+            if row["state"] != _EVERY and self._terminal[states].any() and (reward or not ends):
+                raise ValueError(f"{where} leaves a terminal state. Put its reward on the rows that enter that state.")
             outcomes += [
                 (s, a, successor, probability, reward, ends) for s in states if not self._terminal[s] for a in actions
             ]
@@ -189,6 +199,8 @@ class _Parser:
         behavior = self._document["behavior_policy"]
         if isinstance(behavior, str):
             return as_behavior("uniform" if behavior == "uniform" else Policy.parse(behavior), *self._shape)
+        if isinstance(behavior, list) and behavior and not isinstance(behavior[0], dict):
+            return as_behavior(behavior, *self._shape)
         if isinstance(behavior, dict):
             chances = np.zeros(self._shape[1])
             for name, probability in behavior.items():

@@ -1,22 +1,24 @@
 """Which actions logged data says anything about.
 
-A weight that no logged step touches keeps its initial value, which looks wonderful wherever rewards
-are negative. So in each state only the best-covered actions count: those with the largest share of
-their features seen in the data. The rest are masked, both in V̄ and in `predict`.
+The value of an action that was never tried is a guess, and the greedy policy seeks out the guesses
+that are too high. So a grid over the observations marks the tiles visited, and in each state only
+the actions with the most marked tiles count. The rest are masked, both in V̄ and in `predict`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gq_agent.core.jit import kernel, scratch
 from gq_agent.core.readout import ALL_VALID, Readout, row_loader
+from gq_agent.features.choice import choose_features
 from gq_agent.features.encoder import Layout, feature_code
-from gq_agent.features.fourier import FourierEncoder
-from gq_agent.features.maps import Tiles
+from gq_agent.features.grid import GridEncoder
+from gq_agent.features.observations import FunctionReader, Reader
 
 
 class CoverageReport(NamedTuple):
@@ -34,9 +36,7 @@ def _mark(layout: Layout, row_type: str) -> Callable[..., int]:
             if not load(tables, visits[0], rows[number]):
                 return number
             for k in range(n_active):
-                index, value = entry(tables, visits[0], actions[number], k)
-                if value != 0:
-                    seen[index] = True
+                seen[entry(tables, visits[0], actions[number], k)[0]] = True
         return ALL_VALID
 
     return run
@@ -49,50 +49,60 @@ def _best_covered(layout: Layout, row_type: str) -> Callable[..., int]:
     def run(
         tables: Any, visits: np.ndarray, rows: np.ndarray, seen: np.ndarray, masks: np.ndarray, known: np.ndarray
     ) -> int:
-        shares = scratch(n_actions)
+        scores = scratch(n_actions)
         for number in range(len(rows)):
             if not load(tables, visits[0], rows[number]):
                 return number
             best = 0.0
             for action in range(n_actions):
-                active = covered = 0
+                total = 0
                 for k in range(n_active):
-                    index, value = entry(tables, visits[0], action, k)
-                    active += value != 0
-                    covered += (value != 0) & seen[index]
-                shares[action] = (covered / active if active else 1.0) if masks[number, action] else -1.0
-                best = max(best, shares[action])
+                    total += seen[entry(tables, visits[0], action, k)[0]]
+                scores[action] = total if masks[number, action] else -1.0
+                best = max(best, scores[action])
             for action in range(n_actions):
-                masks[number, action] = shares[action] == best
+                masks[number, action] = scores[action] == best
             known[number] = best > 0
         return ALL_VALID
 
     return run
 
 
+@dataclass
 class Coverage:
-    def __init__(self, readout: Readout, seen: np.ndarray | None = None) -> None:
-        encoder = readout.encoder
-        self._n_actions = encoder.layout.n_actions
-        if isinstance(encoder, FourierEncoder):  # its features are active everywhere, so ask tiles instead
-            tiles = Tiles(16, 4, encoder.arguments["low"], encoder.arguments["high"])
-            readout = Readout(
-                readout.reader, tiles.encoder(readout.reader.columns, self._n_actions, lambda: np.empty(0))
-            )
-        self._readout = readout
-        self.seen = np.zeros(readout.encoder.n_weights, bool)
-        if seen is not None:
-            self.seen[:] = seen.reshape(self.seen.shape)
+    taken: np.ndarray  # for each action, whether the data shows it at all
+    grid: Readout | None  # None for observations that no grid can read, such as images
+    seen: np.ndarray
+    report: CoverageReport | None = None
+
+    @classmethod
+    def empty(cls, readout: Readout, sample: Callable[[], Any]) -> Coverage:
+        n_actions = readout.encoder.layout.n_actions
+        grid: Readout | None = readout
+        if not isinstance(readout.encoder, GridEncoder):
+            try:
+                grid = choose_features(None, readout.reader.space, n_actions, sample)
+            except ValueError:
+                grid = None
+        if grid and not isinstance(grid.encoder, GridEncoder):
+            grid = None
+        seen = np.zeros(grid.encoder.n_weights if grid else 0, bool)
+        return cls(np.zeros(n_actions, bool), grid, seen)
+
+    def rows(self, observations: Any, reader: Reader, read: np.ndarray) -> np.ndarray:
+        """The rows that the other methods take. They are `read`, `reader`'s, unless a user's function made those."""
+        return self.grid.reader.rows(observations)[0] if self.grid and isinstance(reader, FunctionReader) else read
 
     def add(self, rows: np.ndarray, actions: np.ndarray) -> None:
-        self._readout.apply(_mark, rows, actions, self.seen)
+        self.taken[actions] = True
+        if self.grid:
+            self.grid.apply(_mark, rows, actions, self.seen)
 
     def masks(self, rows: np.ndarray, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The best-covered of the `allowed` actions for each row, and whether the data knows the row at all."""
-        masks = np.ones((len(rows), self._n_actions), bool) if allowed is None else allowed.copy()
-        known = np.empty(len(rows), bool)
-        self._readout.apply(_best_covered, rows, self.seen, masks, known)
+        masks, known = np.tile(self.taken, (len(rows), 1)), np.ones(len(rows), bool)
+        if allowed is not None:
+            masks = np.where((masks & allowed).any(axis=1, keepdims=True), masks & allowed, allowed)
+        if self.grid:
+            self.grid.apply(_best_covered, rows, self.seen, masks, known)
         return masks, known
-
-    def restrict(self, rows: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        return self.masks(rows, allowed if len(allowed) else None)[0]

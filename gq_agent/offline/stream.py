@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,14 @@ class _Log(NamedTuple):
     truncated: np.ndarray
 
 
+def _typical_return(data: Transitions, gamma: float) -> float:
+    """That of an episode with the data's mean reward and mean time to termination."""
+    length = len(data) / max(int(data.terminated.sum()), 1)
+    return float(data.rewards.mean()) * (length if gamma == 1 else (1 - gamma**length) / (1 - gamma))
+
+
 class DatasetStream:
-    def __init__(self, data: Transitions, brain: Brain) -> None:
+    def __init__(self, data: Transitions, brain: Brain, cautious: bool) -> None:
         reader, space = brain.readout.reader, brain.action_space
         rows, next_rows = (reader.batch(side, len(data)) for side in (data.observations, data.next_observations))
         actions = data.actions - space.start
@@ -40,22 +47,28 @@ class DatasetStream:
         for column in range(reader.width):
             truncated[:-1] |= rows[1:, column] != next_rows[:-1, column]
 
-        self.coverage = Coverage(brain.readout, brain.coverage.seen if brain.coverage else None)
-        self.coverage.add(rows, actions)
-        masks, _ = self.coverage.masks(rows)
+        self.coverage = coverage = copy.deepcopy(brain.coverage) or Coverage.empty(
+            brain.readout, data.some_observations
+        )
+        cells = coverage.rows(data.observations, reader, rows)
+        coverage.add(cells, actions)
+        masks, _ = coverage.masks(cells)
         ends = np.flatnonzero(truncated | data.terminated)
         next_masks = np.roll(masks, -1, axis=0)
-        next_masks[ends], known = self.coverage.masks(next_rows[ends])
+        next_masks[ends], known = coverage.masks(coverage.rows(data.next_observations, reader, next_rows)[ends])
         dead_ends = ends[~known & ~data.terminated[ends]]
-        unseen = np.flatnonzero(np.bincount(actions, minlength=space.n) == 0) + space.start
-        self.report = CoverageReport(int(np.count_nonzero(masks)) / masks.size, unseen.tolist(), len(dead_ends))
+        unseen = np.flatnonzero(~coverage.taken) + space.start
+        coverage.report = CoverageReport(int(np.count_nonzero(masks)) / masks.size, unseen.tolist(), len(dead_ends))
 
         rewards, terminated, gamma = data.rewards, data.terminated, brain.settings.gamma
-        if len(dead_ends) and not brain.online:  # nothing is known there, so assume the worst
+        if cautious and len(dead_ends):  # nothing is known there, so assume the worst
             rewards, terminated = rewards.copy(), terminated.copy()
             rewards[dead_ends] += gamma * min(rewards.min(), 0.0) / max(1 - gamma, 1 / _LONGEST_HORIZON)
             terminated[dead_ends] = True
-        masked = not (brain.online or (masks.all() and next_masks.all()))
+        masked = cautious and not (masks.all() and next_masks.all())
+        if masked:  # a rarely tried action must not look good merely because it started at 0
+            brain.start_from(min(_typical_return(data, gamma), 0.0))
+        brain.go_offline()
         self.learner = Learner(brain.weights, brain.settings, brain.readout, 1, masked, logged=True)
         self._log = _Log(rows, next_rows, masks, next_masks, actions, rewards, terminated, truncated)
         self._row_types, self._position = rows.dtype.str + next_rows.dtype.str, 0

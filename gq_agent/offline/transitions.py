@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gq_agent import checks, limits
+from gq_agent.environments.sampling import SAMPLE_STEPS
 
 
 def _leaves(function: Callable[..., Any], *batches: Any) -> Any:
@@ -106,8 +107,8 @@ class Transitions:
 
     @property
     def default_epochs(self) -> int:
-        """Enough for two million updates, within reason."""
-        return min(math.ceil(2_000_000 / len(self)), 200)
+        """Enough for five million updates, within reason."""
+        return min(math.ceil(5_000_000 / len(self)), 200)
 
     def spaces(self) -> tuple[spaces.Space, spaces.Space]:
         observations = self.observation_space
@@ -115,7 +116,7 @@ class Transitions:
             observations = _space_around(self.observations, self.next_observations)
         return observations, _space_around(self.actions) if self.action_space is None else self.action_space
 
-    def some_observations(self, count: int) -> list[Any]:
+    def some_observations(self, count: int = SAMPLE_STEPS) -> list[Any]:
         chosen = np.random.default_rng(0).choice(len(self), min(count, len(self)), replace=False)
         return [_leaves(lambda values, at=at: values[at], self.observations) for at in chosen]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
+import re
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from gq_agent.core.memory import EPISODE_WINDOW
 from gq_agent.core.readout import Readout
 from gq_agent.core.weights import Weights
 from gq_agent.features.encoder import Encoder
+from gq_agent.features.grid import GridEncoder
 from gq_agent.features.observations import FunctionReader, Reader
 from gq_agent.features.wrappers import OneHotReader, OneHotSpace
-from gq_agent.offline.coverage import Coverage
+from gq_agent.offline.coverage import Coverage, CoverageReport
 from gq_agent.policies import Policy
 from gq_agent.schedules import Remaining
 from gq_agent.settings import Settings, count_actions, resolve
@@ -51,8 +52,10 @@ def write_model(location: Location, brain: Brain, log_folder: str) -> None:
     arrays |= {f"unfinished.{name}": value for name, value in brain.unfinished.items()}
     if isinstance(brain.settings.behavior_policy, np.ndarray):
         arrays["behavior_policy"] = brain.settings.behavior_policy
-    if brain.coverage:
-        arrays["coverage"] = brain.coverage.seen
+    if coverage := brain.coverage:
+        arrays |= {"coverage.taken": coverage.taken, "coverage.seen": coverage.seen}
+        grid = coverage.grid.encoder.arguments if coverage.grid else {}
+        arrays |= {f"coverage.grid.{name}": np.asarray(value) for name, value in grid.items()}
     document = {
         "algorithm": "greedy-gq" if weights.corrected else "q-learning",
         "log_folder": log_folder,
@@ -63,7 +66,8 @@ def write_model(location: Location, brain: Brain, log_folder: str) -> None:
         "action_space": pack_space(brain.action_space, arrays, "action_space"),
         "counters": {name: status[name].item() for name in _COUNTS + _AMOUNTS}
         | {"horizon": weights.horizon, "first_norm": weights.first_norm, "predict_draws": brain.predict_rng.item()},
-        **{name: getattr(brain, name) for name in ("seed", "normalized", "wrapper", "online")},
+        **{name: getattr(brain, name) for name in ("seed", "normalized", "wrapper", "online", "start", "defaulted")},
+        "coverage": coverage and coverage.report,
     }
     write_archive(location, document, arrays)
 
@@ -72,13 +76,14 @@ def _section(arrays: Arrays, prefix: str) -> Arrays:
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
+def _plain_reader(space: spaces.Space) -> Reader:
+    return OneHotReader(space) if isinstance(space, OneHotSpace) else Reader(space)
+
+
 def _features(document: dict[str, Any], arrays: Arrays, function: Any) -> tuple[Readout, spaces.Discrete]:
     space, action_space = (unpack_space(document[name], arrays, name) for name in ("observation_space", "action_space"))
     encoder = Encoder.kinds[document["features"]].rebuild(count_actions(action_space), _section(arrays, "features."))
-    if function:
-        reader: Reader = FunctionReader(space, function, encoder.layout.width)
-    else:
-        reader = OneHotReader(space) if isinstance(space, OneHotSpace) else Reader(space)
+    reader = FunctionReader(space, function, encoder.layout.width) if function else _plain_reader(space)
     assert isinstance(action_space, spaces.Discrete)
     return Readout(reader, encoder), action_space
 
@@ -92,6 +97,18 @@ def _stored_settings(document: dict[str, Any], arrays: Arrays) -> dict[str, Any]
             arrays["behavior_policy"] if "behavior_policy" in arrays else Policy.parse(stored["behavior_policy"])
         )
     return stored
+
+
+def _coverage(report: list[Any], arrays: Arrays, readout: Readout) -> Coverage:
+    n_actions, grid = readout.encoder.layout.n_actions, None
+    if arguments := _section(arrays, "coverage.grid."):
+        reader = _plain_reader(readout.reader.space)
+        grid = Readout(reader, GridEncoder.rebuild(n_actions, arguments))
+    taken = arrays["coverage.taken"].reshape(n_actions) != 0
+    seen = arrays["coverage.seen"].reshape(grid.encoder.n_weights if grid else 0) != 0
+    if not taken.any():
+        raise ValueError("its coverage allows no action")
+    return Coverage(taken, grid, seen, CoverageReport(checks.number("share", report[0], high=1), *report[1:]))
 
 
 def _brain(
@@ -129,7 +146,9 @@ def _brain(
         bool(document["normalized"]),
         document["wrapper"],
         bool(document["online"]),
-        Coverage(readout, arrays["coverage"]) if "coverage" in arrays else None,
+        _coverage(document["coverage"], arrays, readout) if document["coverage"] else None,
+        dict(document["start"]),
+        list(map(str, document["defaulted"])),
         _section(arrays, "unfinished."),
     )
 
@@ -140,7 +159,7 @@ class SavedModel:
         self._document, self._arrays = read_archive(location)
         with damage_reported(location):
             self.corrected = {"greedy-gq": True, "q-learning": False}[self._document["algorithm"]]
-            self.log_folder = Path(self._document["log_folder"]).name.strip(".")
+            self.log_folder = "/".join(re.findall(r"[^/\\:]*[^/\\:.]", self._document["log_folder"]))  # stays inside
             self._needed = list(map(str, self._document["pass_again"]))
 
     def brain(self, changes: dict[str, Any]) -> Brain:
@@ -159,4 +178,6 @@ class SavedModel:
             resolve({}, stored, readout.reader.space, readout)
         settings = resolve(changes, stored, readout.reader.space, readout)  # now only the changes can be wrong
         with damage_reported(location):
-            return _brain(document, arrays, readout, action_space, settings, self.corrected)
+            brain = _brain(document, arrays, readout, action_space, settings, self.corrected)
+        brain.defaulted = [name for name in brain.defaulted if changes.get(name) is None]
+        return brain

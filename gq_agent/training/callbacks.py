@@ -22,9 +22,9 @@ class Periodic:
     def on_pause(self, agent: Any) -> bool:
         if time.monotonic() - self._last < self._seconds:
             return True
-        going = self._function(agent) is not False
+        answer = self._function(agent)
         self._last = time.monotonic()
-        return going
+        return answer is None or bool(answer)
 
 
 class Callbacks:

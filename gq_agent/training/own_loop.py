@@ -17,6 +17,10 @@ from gq_agent.features.observations import INTEGERS
 _FLAGS = (bool, np.bool_, int, np.integer, float, np.floating)
 
 
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, _FLAGS) or (type(value) is np.ndarray and isinstance(value[()], _FLAGS))
+
+
 class OwnLoop:
     def __init__(self, learner: Learner, action_space: spaces.Discrete) -> None:
         self.learner, self._weights, self._space = learner, learner.weights, action_space
@@ -64,7 +68,7 @@ class OwnLoop:
             raise ValueError(f"The action {checks.brief(action)} is not in {self._space}")
         if type(reward) is not float and not isinstance(reward, numbers.Real):
             reward = float(checks.finite_array("reward", reward, ()))
-        if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):
+        if not (_is_flag(terminated) and _is_flag(truncated)):
             raise TypeError(
                 f"terminated and truncated must be True or False, not {checks.brief((terminated, truncated))}"
             )

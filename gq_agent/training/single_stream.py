@@ -34,9 +34,9 @@ class SingleStream:
         inner = self.anatomy.unwrapped_readout(readout) if direct else None
         self._wrapper = self.anatomy.features if inner else None
         self.learner = Learner(weights, settings, inner or readout, 1, settings.action_masks)
-        self.fused = bool(
-            inner and self.anatomy.fusable and self.learner.reader.is_own_row and not settings.action_masks
-        )
+        # Whether the compiled state alone gives the learner's row.
+        self._in_step = bool(inner and self.learner.reader.is_own_row and not settings.action_masks)
+        self.fused = self._in_step and self.anatomy.fusable
         self.started = False
 
     def start(self, seed: int | None) -> None:
@@ -50,10 +50,11 @@ class SingleStream:
         self.learner.deliver(0, self._wrapper.raw_observation if self._wrapper else observation, mask, terminal)
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        self.started = False  # after an exception, the environment and the lane may disagree
-        going = self._fuse(n_steps) if self.fused and on_step is None else self._step(n_steps, on_step)
-        self.started = True
-        return going
+        try:
+            return self._fuse(n_steps) if self.fused and on_step is None else self._step(n_steps, on_step)
+        except BaseException:
+            self.started = False  # the environment and the lane may now disagree
+            raise
 
     def _fuse(self, n_steps: int) -> bool:
         base, learner = self.anatomy.base, self.learner
@@ -73,7 +74,7 @@ class SingleStream:
 
     def resume(self, saved: dict[str, np.ndarray]) -> None:
         """Go on from a saved episode, if it is one of this environment's."""
-        if self.fused and np.array_equal(saved.get("env", ()), self._identity()):
+        if self._in_step and np.array_equal(saved.get("env", ()), self._identity()):
             self.anatomy.base.state, self.anatomy.base.simulation.rng[:] = saved["state"], saved["rng"]
             self.learner.resume_episode(saved)
             self._catch_up()
@@ -93,7 +94,7 @@ class SingleStream:
         learn = learner.bind(loops.single_step(learner.spec), 0.0, False, False)
         step, inbox = env.step, learner.memory.inbox[0]
         shape = None if self._wrapper else learner.plain_shape
-        if self.fused:
+        if self._in_step:
             learner.deliver(0, self.anatomy.base.observe())
         going, action = True, choose(False)
         for _ in range(n_steps):
