@@ -139,7 +139,7 @@ if __name__ == "__main__":
     print("| Work | Case | Per CPU second | Ratio | Peak MB |\n|---|---|--:|--:|--:|")
     for title, cases in GROUPS.items():
         if not sys.argv[1:] or any(word in title for word in sys.argv[1:]):
-            measured = measure(cases, rounds=3 if title.startswith("Logging") else int(os.environ.get("ROUNDS", 7)))
+            measured = measure(cases, rounds=3 if title.startswith("Logging") else 7)
             base = next(iter(measured.values()))[0]
             for number, (name, (rate, peak)) in enumerate(measured.items()):
                 print(
