@@ -98,7 +98,7 @@ GROUPS = {
     },
     "Offline, on gq/MountainCar-v0": {
         "online, uniform behaviour": ours("learn", CAR, 2_000_000, {"behavior_policy": "uniform"}),
-        "offline, 500,000 steps, 4 epochs": ours("offline", 500_000, 4),
+        "offline, 500,000 steps, default 10 epochs": ours("offline", 500_000, 10),
         "offline, 500,000 steps, 1 epoch": ours("offline", 500_000, 1),
     },
     "save and load": {

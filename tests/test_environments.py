@@ -1,6 +1,10 @@
 import copy
+import os
 import pickle
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -138,3 +142,14 @@ def test_a_users_simulator_gets_the_fused_loop():
     assert (fused.theta == stepped.theta).all() and fused.predict([0.5])[0] == 1
     with pytest.raises(TypeError, match="njit"):
         Dynamics(start, walk.py_func, show)
+
+
+def test_a_users_cached_simulator_runs_in_a_new_process():
+    Path("simulator.py").write_text(
+        "from test_environments import *\n"
+        "env = CompiledEnv(Dynamics(start, walk, show, 'v1'), gym.spaces.Box(0.0, 1.2, (1,)), 2, [0.0], 0.1)\n"
+        "print(env.reset(seed=0), env.step(1))"
+    )
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "NUMBA_CACHE_DIR": "cache"}
+    outputs = [subprocess.check_output([sys.executable, "simulator.py"], env=variables) for _ in range(2)]
+    assert outputs[0] == outputs[1] and list(Path("cache").rglob("*.nbc"))

@@ -300,3 +300,16 @@ def test_infos_as_a_list():
     env = gym.wrappers.vector.DictInfoToList(gym.make_vec("MountainCar-v0", 2))
     GreedyGQAgent(env).learn(400, lambda names, _: seen.append(names["infos"][1]) is None)
     assert seen[-1]["TimeLimit.truncated"] and seen[-1]["terminal_observation"].shape == (2,)
+
+
+def test_many_members_share_slots_and_learn_the_same(monkeypatch):
+    def learnt():
+        agent = GreedyGQAgent(
+            gym.make_vec("Acrobot-v1", 2), target_policy="softmax:5", behavior_policy="softmax:0", seed=0
+        )
+        return agent.learn(600).theta, agent.open_stream(False).learner.memory.traces.shape[1]
+
+    theta, room = learnt()
+    monkeypatch.setattr("gq_agent.core.learner.capacity", lambda *_: 2**21)
+    assert room < len(theta) / 50
+    np.testing.assert_allclose(theta, learnt()[0], atol=1e-5)

@@ -65,8 +65,9 @@ def behavior_code(spec: Spec) -> BehaviorCode:
 
         @inline
         def probabilities(memory: Memory, visit: Record, q: Scratch, out: Scratch) -> None:
-            # A table has several rows only where the row is a state's number, which `encode` has checked.
-            state = np.uint32(visit.row[0]) if len(memory.behavior) > 1 else np.uint32(0)
+            state = np.uint32(0)
+            if len(memory.behavior) > 1 and 0 <= visit.row[0] < len(memory.behavior):  # the row is a state's number
+                state = np.uint32(visit.row[0])
             for action in range(n_actions):
                 out[action] = visit.row[behavior_start + action] if supplied else memory.behavior[state, action]
             if masked:

@@ -13,6 +13,7 @@ from gq_agent.core import memory as layout
 from gq_agent.core.jit import Kernel
 from gq_agent.core.memory import Memory, Spec
 from gq_agent.core.readout import Readout
+from gq_agent.core.traces import capacity
 from gq_agent.core.weights import NEVER, Weights, norm
 from gq_agent.errors import DivergenceError
 from gq_agent.policies import Policy
@@ -62,6 +63,7 @@ class Learner:
         lanes = np.zeros(n_lanes, layout.LANE)
         lanes["visit"], lanes["visit_sum"] = 2 * np.arange(n_lanes), 4 * np.arange(n_lanes) + 1
         self.sample_size = min(max(_SAMPLE_ENTRIES // encoder.layout.n_active, 256), 8192)
+        room = capacity(encoder.n_weights, encoder.layout.n_active, settings.gamma * settings.trace_decay, n_lanes)
         # Zeros take memory only where they are written, so a trace costs what it has touched.
         self.memory = Memory(
             weights.status_array,
@@ -71,7 +73,7 @@ class Learner:
             table,
             lanes,
             np.zeros(2 * n_lanes, layout.visit_type(encoder.layout, spec.row_width)),
-            np.zeros((n_lanes, encoder.n_weights + 1 if spec.traced else 0), layout.TRACE),
+            np.zeros((n_lanes, room if spec.traced else 0), layout.TRACE),
             np.zeros((2 * n_lanes, spec.row_width)),
             np.zeros((1, 2 * spec.row_width + 3)),
         )
@@ -112,7 +114,7 @@ class Learner:
         lane["episode_return"], lane["episode_length"] = total, checks.count("The saved episode's length", length, 0)
         if self.spec.traced:
             indices = saved["trace_index"].astype(np.int64).ravel()
-            if len(np.intersect1d(indices, np.arange(len(trace) - 1))) != len(indices):
+            if len(np.intersect1d(indices, np.arange(len(self.weights.theta)))) != len(indices):
                 raise ValueError("The saved trace is damaged")
             trace["index"][: len(indices)], trace["slot"][indices] = indices, np.arange(len(indices))
             trace["value"][: len(indices)] = checks.finite_array(

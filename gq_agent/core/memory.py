@@ -103,6 +103,6 @@ class Memory(NamedTuple):
     behavior: np.ndarray  # (1, A) or (S, A)
     lanes: np.ndarray
     visits: np.ndarray  # two for each lane
-    traces: np.ndarray  # (lanes, weights + 1)
+    traces: np.ndarray  # (lanes, capacity)
     inbox: np.ndarray  # (2 · lanes, row): each lane's newest row, then each lane's row that ended an episode
     recent: np.ndarray  # a ring of transitions: row, next row, action, reward, terminated

@@ -5,9 +5,11 @@ A trace is a list of (weight index, value) times one scale, so decaying it is a 
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from gq_agent.core.jit import Compiled, Record, Scratch, inline, once, scratch
+from gq_agent.core.jit import Compiled, Record, Scratch, inline, once, rarely, scratch
 from gq_agent.core.memory import Memory, Spec
 from gq_agent.features.encoder import feature_code
 from gq_agent.policies import policy_code
@@ -16,14 +18,27 @@ CUTOFF = 1e-6  # an entry is dropped below this share of the largest entry of th
 _SWEEP_BELOW = 0.125  # small entries are looked for each time that the trace has decayed this much
 
 
+def capacity(n_weights: int, n_active: int, decay: float, n_lanes: int) -> int:
+    """The length of a lane's trace array: a power of two.
+
+    One lane has a slot for every weight. Many have room only for what can be live, so that memory does not
+    grow as lanes × weights; two weights may then share a slot, which at worst lists one of them twice.
+    """
+    needed = n_weights + n_active
+    if n_lanes > 1 and decay < 1:
+        lifetime = math.log(CUTOFF * _SWEEP_BELOW * (1 - decay)) / math.log(max(decay, 0.5))
+        needed = min(needed, 4 * n_active * math.ceil(lifetime))
+    return 1 << needed.bit_length()
+
+
 @inline
 def _sweep(trace: np.ndarray, size: int, scale: float, threshold: float) -> int:
     """Fold the scale into the entries, drop the small ones, and return how many are left."""
-    kept = np.uint32(0)
+    kept, wrap = np.uint32(0), np.uint32(len(trace) - 1)
     for position in range(size):
         index, value = trace[position].index, trace[position].value * scale
         trace[kept].index, trace[kept].value = index, value
-        trace[index].slot = kept
+        trace[index & wrap].slot = kept
         kept = np.uint32(kept + (abs(value) > threshold))
     return kept  # type: ignore[return-value]
 
@@ -53,16 +68,20 @@ def trace_code(spec: Spec) -> Compiled:
                 largest = max(largest, abs(entry(memory.tables, visit, action, k)[1]))
             size, scale = _sweep(trace, size, scale, CUTOFF * largest), 1.0
 
-        gain = 1.0 / scale
+        threshold = CUTOFF
+        while rarely(size + n_active >= len(trace)):  # only with features of very different sizes
+            size, scale, threshold = _sweep(trace, size, scale, threshold), 1.0, 16 * threshold
+
+        gain, wrap = 1.0 / scale, np.uint32(len(trace) - 1)
         for k in range(n_active):
             index, value = entry(memory.tables, visit, action, k)
             # A slot is believed only if it points back, so slots never need clearing.
-            slot = trace[index].slot
+            slot = trace[index & wrap].slot
             live = (slot < size) & (trace[slot].index == index)
             slot = slot if live else size
             trace[slot].value = (trace[slot].value if live else 0.0) + gain * value
             trace[slot].index = index
-            trace[index].slot = slot
+            trace[index & wrap].slot = slot
             size = np.uint32(size + (not live))
         state.trace_size, state.trace_scale = size, scale
 

@@ -106,7 +106,9 @@ def _figure1(folder: Path, run: Run, draws: int) -> Report:
     finding = (
         f"Over the whole run, σ = 20 is slower than σ = 1 for {slower:.0%} of the feature draws, "
         f"and its ‖∇J‖² differs by {min(ratios):+.0%} to {max(ratios):+.0%}. "
-        f"That is small beside the {np.median(areas.max(axis=2) / areas.min(axis=2)):,.0f}-fold spread between draws."
+        f"That is small beside the {np.median(areas.max(axis=2) / areas.min(axis=2)):,.0f}-fold spread between draws. "
+        "At step T itself, σ = 20's mean is the higher on "
+        f"{sum(each['final_ratio'] > 1 for each in summary.values())} of the 4 MDPs."
     )
     return Report(
         folder, results, {"mdps": summary}, [table], [plots.save(figure, folder / "figure1.png")], [finding, _LEFT_OPEN]
