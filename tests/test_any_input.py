@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as arrays
 
 from gq_agent import Agent, DivergenceError, FiniteMDP, GreedyGQAgent, Objective, Tiles, Transitions, make_env
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Learning online")
 ENVS = st.sampled_from(["MDP3", "gq/MountainCar-v0", "FrozenLake-v1", "Blackjack-v1"])
 NUMBERS = st.one_of(st.integers(-3, 6), st.integers(), st.floats(), st.booleans(), st.just(10**400))
 PLAIN = st.recursive(
@@ -189,3 +189,15 @@ def test_an_edited_mdp_file(data):
     Path("edited.toml").write_text(" ".join(words), encoding="utf-8")
     with contextlib.suppress(ValueError, DivergenceError):
         assert sound(GreedyGQAgent("edited.toml").learn(20))
+
+
+def test_inputs_that_chance_rarely_finds():
+    agent, huge = GreedyGQAgent("MDP3"), 10**400
+    for attempt in (
+        lambda: agent.predict(huge),
+        lambda: agent.act(huge),
+        lambda: agent.update(0, 0, huge, 0, False),
+        lambda: Transitions([{"a": 1}, {}], [0, 0], [0, 0], [0, 0], [0, 0]),
+    ):
+        with pytest.raises((ValueError, TypeError)):
+            attempt()

@@ -145,7 +145,7 @@ def test_a_full_disk_loses_no_earlier_model(cli):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_to_the_same_weights(cli, number):
-    steps, model = 60_000_000, Path("logs/MDP3_greedy-gq_1/model.zip")
+    steps, model = 100_000_000, Path("logs/MDP3_greedy-gq_1/model.zip")
     run = subprocess.Popen(
         [*TRAIN, "--env", "MDP3", "--seed", "0", "--steps", str(steps), "--checkpoint-seconds", "0.05"],
         stdout=subprocess.PIPE,

@@ -88,7 +88,7 @@ def test_results_are_the_same_for_any_number_of_workers(name):
 
 
 def test_a_killed_sweep_does_only_the_missing_runs(cli):
-    arguments = ["sweep", "--env", "MDP3", "--alpha", "0.01", "0.02", "--seeds", "30", "--steps", "1000000", "--json"]
+    arguments = ["sweep", "--env", "MDP3", "--alpha", "0.01", "0.02", "--seeds", "30", "--steps", "3000000", "--json"]
     killed = subprocess.Popen([sys.executable, "-m", "gq_agent", *arguments], stdout=subprocess.PIPE)
     while not stored("logs/sweep_MDP3/results.sqlite"):
         assert killed.poll() is None
@@ -154,7 +154,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(examples):
             "--seeds",
             "12",
             "--steps",
-            "2000000",
+            "5000000",
             "--points",
             "5",
         ]
@@ -172,7 +172,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(examples):
             process.wait()
     assert same(
         load_results("logs/sweep_river"),
-        sweep("river.toml", {"alpha": [0.1, 0.2]}, 12, 2_000_000, "here", points=5).results,
+        sweep("river.toml", {"alpha": [0.1, 0.2]}, 12, 5_000_000, "here", points=5).results,
     )
 
 

@@ -111,7 +111,10 @@ class Reader:
         ):
             return observation.astype(np.float64).reshape(1, -1), False
         if self._fits_quickly(observation):
-            return np.array(observation, np.float64, ndmin=2), False
+            try:
+                return np.array(observation, np.float64, ndmin=2), False
+            except OverflowError:
+                raise self.mismatch(observation) from None
         first = self._parts[0]
         if first.path and isinstance(observation, list | np.ndarray) and self._lists_observations(observation):
             return np.concatenate([self.row(one)[None] for one in observation]), True

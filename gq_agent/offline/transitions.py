@@ -30,7 +30,10 @@ def _as_batch(name: str, observations: Any, length: int) -> Any:
         and len(observations) == length
         and isinstance(observations[0], Mapping | tuple)
     ):
-        observations = _leaves(lambda *values: list(values), *observations)
+        try:
+            observations = _leaves(lambda *values: list(values), *observations)
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(f"{name} do not all have the parts of the first") from None
     elif isinstance(observations, tuple) and len(observations) == length and np.shape(observations[0])[:1] != (length,):
         observations = list(observations)  # what zip(*rows) gives
 
@@ -54,6 +57,8 @@ def _column(name: str, values: Any, length: int) -> np.ndarray:
 
 def _space_around(*batches: Any) -> spaces.Space:
     first = batches[0]
+    if len({(type(batch), frozenset(batch) if isinstance(batch, dict) else len(batch)) for batch in batches}) > 1:
+        raise ValueError("observations and next_observations must have the same parts")
     if isinstance(first, dict):
         return spaces.Dict({key: _space_around(*(batch[key] for batch in batches)) for key in first})
     if isinstance(first, tuple):

@@ -29,7 +29,9 @@ def write_archive(location: Location, document: dict[str, Any], arrays: Arrays) 
         path = Path(location).expanduser()
         opened = replacing(path if path.suffix else path.with_name(path.name + ".zip"))
     with opened as file, zipfile.ZipFile(file, "w", compresslevel=1) as archive:
-        archive.writestr(_DOCUMENT, json.dumps({"format": FORMAT, "version": VERSION, **document}, indent=1))
+        archive.writestr(
+            _DOCUMENT, json.dumps({"format": FORMAT, "version": VERSION, **document, "arrays": list(arrays)}, indent=1)
+        )
         for name, array in arrays.items():
             # Learnt weights do not compress, but a table that is mostly untouched does.
             sparse = 4 * np.count_nonzero(array) < array.size
@@ -70,11 +72,8 @@ def read_archive(location: Location) -> tuple[dict[str, Any], Arrays]:
                 f"{location} has format version {version}, newer than this release's {VERSION}. Upgrade gq-agent."
             )
         with damage_reported(location):
-            return document, {
-                name.removesuffix(".npy"): _read_array(archive, name)
-                for name in archive.namelist()
-                if name.endswith(".npy")
-            }
+            names = dict.fromkeys(document["arrays"])  # listed, so that none can go missing unnoticed
+            return document, {name: _read_array(archive, f"{name}.npy") for name in names}
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:

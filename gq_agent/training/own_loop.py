@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 from typing import Any
 
@@ -14,6 +13,7 @@ from gq_agent.core import loops
 from gq_agent.core.learner import Learner
 from gq_agent.features.observations import INTEGERS
 
+_REALS = (float, np.floating, np.integer)
 _FLAGS = (bool, np.bool_, int, np.integer, float, np.floating)
 
 
@@ -32,7 +32,7 @@ class OwnLoop:
     def _deliver(self, slot: int, observation: Any, mask: Any, terminal: bool = False) -> None:
         if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype.kind == "f":
             self._inbox[slot][...] = observation
-        elif self._shape == () and type(observation) in INTEGERS:
+        elif self._shape == () and type(observation) in INTEGERS and abs(observation) < 2**31:
             self._inbox[slot][0] = observation
         else:
             self.learner.deliver(slot, observation, mask, terminal)
@@ -66,7 +66,7 @@ class OwnLoop:
             index = -1
         if not 0 <= index < self._n_actions:
             raise ValueError(f"The action {checks.brief(action)} is not in {self._space}")
-        if type(reward) is not float and not isinstance(reward, numbers.Real):
+        if not (isinstance(reward, _REALS) or (type(reward) is int and abs(reward) < 2**63)):
             reward = float(checks.finite_array("reward", reward, ()))
         if not (_is_flag(terminated) and _is_flag(truncated)):
             raise TypeError(
