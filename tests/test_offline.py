@@ -174,3 +174,10 @@ def test_dense_features_do_not_hide_a_gap(features):
     loaded = GreedyGQAgent.load("model", **{"features": features} if callable(features) else {})
     assert loaded.coverage.share == 0.5 and loaded.predict(np.arange(4))[0].tolist() == [0, 1, 0, 1]
     assert GreedyGQAgent(None, features).learn_offline(data, 1, cautious=False).coverage is None
+
+
+def test_data_changed_after_its_checks_is_checked_again():
+    data = logged("MDP3", 10)
+    data.rewards = data.rewards[:5]
+    with pytest.raises(ValueError, match="rewards must have one entry"):
+        GreedyGQAgent("MDP3").learn_offline(data)

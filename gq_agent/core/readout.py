@@ -197,7 +197,7 @@ class Readout:
             raise self.reader.invalid(rows[result])
 
     def apply(self, factory: Callable[[Layout, str], Callable[..., int]], rows: np.ndarray, *arguments: Any) -> None:
-        """Run a kernel that takes (tables, visits, rows, *arguments)."""
+        """Run a kernel that takes (tables, visits, rows, *arguments). Each type of row gets its own compilation."""
         self._check(factory(self._layout, rows.dtype.str)(*self._leading, rows, *arguments), rows)
 
     def values(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ def _typical_return(data: Transitions, gamma: float) -> float:
 
 class DatasetStream:
     def __init__(self, data: Transitions, brain: Brain, cautious: bool) -> None:
+        data = dataclasses.replace(data)  # checks it again: its arrays may have been swapped since
         reader, space = brain.readout.reader, brain.action_space
         rows, next_rows = (reader.batch(side, len(data)) for side in (data.observations, data.next_observations))
         actions = data.actions - space.start
@@ -74,10 +76,8 @@ class DatasetStream:
         self._row_types, self._position = rows.dtype.str + next_rows.dtype.str, 0
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        replay, length = (
-            self.learner.bind(loops.replay(self.learner.spec, self._row_types), self._log, 0, 0),
-            len(self._log.rows),
-        )
+        replay = self.learner.bind(loops.replay(self.learner.spec, self._row_types), self._log, 0, 0)
+        length = len(self._log.rows)
         while n_steps:
             stop = min(self._position + n_steps, length)
             if fault := replay(self._log, self._position, stop):
