@@ -240,7 +240,7 @@ class Agent:
             DivergenceError: The weights were about to overflow.
         """
         n_steps, callbacks = checks.count("total_timesteps", total_timesteps, low=0), Callbacks(callback)
-        interval = None if log_interval is None else checks.count("log_interval", log_interval)
+        interval = checks.optional_count("log_interval", log_interval)
         stream, brain = self.open_stream(reset_num_timesteps), self.brain
         if n_steps:
             brain.go_online()
@@ -289,7 +289,7 @@ class Agent:
             raise ValueError("learn_offline has no environment steps to call back on. Use Periodic(function).")
         data = data if isinstance(data, Transitions) else Transitions.from_minari(data)
         epochs = data.default_epochs if epochs is None else checks.count("epochs", epochs)
-        interval = None if log_interval is None else checks.count("log_interval", log_interval)
+        interval = checks.optional_count("log_interval", log_interval)
         self.adopt_spaces(data)
         brain = self.brain
         stream = DatasetStream(data, brain, cautious)

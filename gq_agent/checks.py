@@ -47,6 +47,10 @@ def count(name: str, value: Any, low: int = 1, high: int = limits.STEPS) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
+def optional_count(name: str, value: Any) -> int | None:
+    return None if value is None else count(name, value)
+
+
 def within_limit(what: str, size: int, limit: int, advice: str = "") -> None:
     if size > limit:
         raise ValueError(f"{size:,} {what} is past the limit of {limit:,}. {advice}".strip())

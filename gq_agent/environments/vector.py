@@ -41,6 +41,11 @@ def mask_of(env: Any, info: dict[str, Any]) -> Any:
     return env.get_wrapper_attr("action_masks")()
 
 
+def ending_info(final_observation: Any, terminated: bool) -> dict[str, Any]:
+    """What Stable-Baselines3's callbacks expect in the info of an episode's last step."""
+    return {"terminal_observation": final_observation, "TimeLimit.truncated": not terminated}
+
+
 def is_vector(env: Any) -> bool:
     return isinstance(env, gym.vector.VectorEnv) or hasattr(env, "step_async")
 
@@ -133,7 +138,7 @@ class GymnasiumVector:
         finals = outcome.finals or [_member(outcome.observations, member) for member in outcome.ended]
         for member, final in zip(outcome.ended, finals, strict=True):
             infos[member] |= infos[member].pop("final_info", {})
-            infos[member] |= {"terminal_observation": final, "TimeLimit.truncated": not outcome.terminated[member]}
+            infos[member] |= ending_info(final, outcome.terminated[member])
         return infos
 
     def episode_record(self, outcome: Outcome, member: int) -> Any:

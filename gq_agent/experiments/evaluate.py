@@ -40,7 +40,7 @@ def evaluate(
     from gq_agent.experiments.policy_map import draw_policy
 
     episodes, seed = checks.count("episodes", episodes, high=10**8), checks.count("seed", seed, 0)
-    max_steps = None if max_steps is None else checks.count("max_steps", max_steps)
+    max_steps = checks.optional_count("max_steps", max_steps)
     folder = RunFolder.find(run, logdir or "logs")
     source, options = folder.env(env, env_options)
     if source is None:

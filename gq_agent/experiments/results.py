@@ -110,7 +110,7 @@ class Results:
         return len(np.unique(values[~np.isnan(values)])) > 1
 
     def agree(self, *settings: str) -> bool:
-        return len({tuple(str(job.settings[name]) for name in settings) for job in self.jobs}) <= 1
+        return len({tuple(str(job.settings.get(name)) for name in settings) for job in self.jobs}) <= 1
 
     @property
     def share_objective(self) -> bool:
@@ -160,9 +160,7 @@ class Results:
                 if name not in _INTERNAL and value is not None
             )
         )
-        varied = [
-            name for name in names if name == "algorithm" or len({str(job.settings.get(name)) for job in self.jobs}) > 1
-        ]
+        varied = [name for name in names if name == "algorithm" or not self.agree(name)]
 
         def runs() -> Iterable[list[Any]]:
             for number, job in enumerate(self.jobs):

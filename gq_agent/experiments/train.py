@@ -59,10 +59,9 @@ def train(
     for `steps` more. With `dataset`, it learns offline for `epochs`. Divergence and interruption are
     results, named by the summary's `status`.
     """
-    steps = None if steps is None else checks.count("steps", steps)
-    for name, value in (("epochs", epochs), ("log_interval", log_interval)):
-        if value is not None:
-            checks.count(name, value)
+    steps = checks.optional_count("steps", steps)
+    checks.optional_count("epochs", epochs)
+    checks.optional_count("log_interval", log_interval)
     checks.number("checkpoint_seconds", checkpoint_seconds)
     settings = {name: value for name, value in settings.items() if value is not None}
     with contextlib.ExitStack() as held:

@@ -124,13 +124,9 @@ def step_grid(steps: int, interval: int) -> np.ndarray:
 
 
 def _identify(value: Any) -> Any:
-    return (
-        value.fingerprint
-        if isinstance(value, FiniteMDP)
-        else value.tolist()
-        if hasattr(value, "tolist")
-        else repr(value)
-    )
+    if isinstance(value, FiniteMDP):
+        return value.fingerprint
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def failure(seed: int, error: BaseException) -> Trial:

@@ -125,7 +125,7 @@ class FiniteMDP:
         self.state_names, self.action_names = tuple(state_names), tuple(action_names)
         if len(self.state_names) not in (0, n_states) or len(self.action_names) not in (0, n_actions):
             raise ValueError(f"Name all {n_states} states and all {n_actions} actions, or none")
-        self.time_limit = None if time_limit is None else checks.count("time_limit", time_limit)
+        self.time_limit = checks.optional_count("time_limit", time_limit)
         self.defaults = dict(defaults or {})
 
         shape = (len(outcomes.state),)

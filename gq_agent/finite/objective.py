@@ -67,7 +67,7 @@ class Objective:
             settings.behavior_policy,
             settings.gamma,
         )
-        self.time_limit = None if time_limit is None else checks.count("time_limit", time_limit)
+        self.time_limit = checks.optional_count("time_limit", time_limit)
         self.n_weights = features.encoder.n_weights
         rows = np.repeat(features.reader.state_rows(mdp.n_states), mdp.n_actions, axis=0)
         self.phi, self._used = feature_matrix(features, rows, np.tile(np.arange(mdp.n_actions), mdp.n_states))

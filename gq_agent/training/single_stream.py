@@ -13,7 +13,7 @@ from gq_agent.core.learner import Learner
 from gq_agent.core.readout import Readout
 from gq_agent.core.weights import NEVER, Weights
 from gq_agent.environments.anatomy import Anatomy
-from gq_agent.environments.vector import mask_of
+from gq_agent.environments.vector import ending_info, mask_of
 from gq_agent.features.observations import INTEGERS
 from gq_agent.settings import Settings
 from gq_agent.training.run import OnStep
@@ -116,7 +116,7 @@ class SingleStream:
                 if "episode" in info:
                     learner.weights.amend_episode(0, info["episode"])
                 if on_step:
-                    info = info | {"terminal_observation": observation, "TimeLimit.truncated": not terminated}
+                    info = info | ending_info(observation, terminated)
                 observation, reset_info = env.reset()
                 self._deliver(observation, reset_info)
                 action = choose(False)

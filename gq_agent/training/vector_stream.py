@@ -19,8 +19,6 @@ from gq_agent.training.run import OnStep
 class VectorStream:
     """A vector environment: one compiled call for each vector step, and a trace for each member."""
 
-    fused = False
-
     def __init__(self, env: Any, weights: Weights, settings: Settings, readout: Readout) -> None:
         self.env, self._vector, self._size = env, as_vector(env), env.num_envs
         self.learner = Learner(weights, settings, readout, self._size, settings.action_masks)
