@@ -227,3 +227,10 @@ def test_resuming_keeps_the_environment_and_the_earlier_model(cli):
     assert (GreedyGQAgent.load(folder / "model_2000_steps.zip").theta == theta).all()
     other = cli("train", "--env", "MDP3", "--steps", 10, "--json")[1]["folder"]
     assert "keeps its environment" in cli("train", "--resume", other, "--env", "MDP4")[2]
+
+
+def test_resuming_from_a_kept_model_keeps_it_too(cli):
+    folder = Path(cli("train", "--env", "MDP3", "--steps", 10, "--json")[1]["folder"])
+    cli("train", "--resume", folder, "--steps", 10)
+    cli("train", "--resume", folder / "model_10_steps.zip", "--steps", 5)
+    assert sorted(GreedyGQAgent.load(path).num_timesteps for path in folder.glob("*.zip")) == [10, 15, 20]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -69,8 +70,9 @@ class RunFolder:
         write_json(self._settings, settings)
 
     def keep_model(self, steps: int) -> None:
-        """Copy the model aside, so that resuming badly loses nothing."""
-        with self.model.open("rb") as model, replacing(self.path / f"model_{steps}_steps.zip") as copy:
+        """Copy the model aside, so that resuming badly loses nothing. An earlier copy is never replaced."""
+        paths = (self.path / f"model_{steps}_steps{f'_{n}' * (n > 1)}.zip" for n in itertools.count(1))
+        with self.model.open("rb") as model, replacing(next(path for path in paths if not path.exists())) as copy:
             shutil.copyfileobj(model, copy)
 
     @contextlib.contextmanager
