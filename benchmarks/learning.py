@@ -12,7 +12,7 @@ from cases import random_transitions
 
 from gq_agent import GreedyGQAgent, make_env
 from gq_agent.environments.anatomy import Anatomy
-from gq_agent.experiments.rollouts import CUT_AFTER, play
+from gq_agent.runs.rollouts import CUT_AFTER, play
 
 TASKS = {  # steps, the score to reach, episodes to judge by
     "MountainCar-v0": (200_000, -110, 100),

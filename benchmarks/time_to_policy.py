@@ -8,7 +8,7 @@ import torch
 from stable_baselines3 import DQN
 
 from gq_agent import GreedyGQAgent
-from gq_agent.experiments.rollouts import play
+from gq_agent.runs.rollouts import play
 
 ZOO = {
     "learning_rate": 4e-3,

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from gq_agent import Dynamics, uniform
+from gq_agent import Dynamics, inline, uniform
 from gq_envs.classic import ClassicControl
-from gq_envs.compiling import CACHE_KEY, compiled
+from gq_envs.compiling import CACHE_KEY
 
 GRAVITY, MASS, LENGTH, CENTRE, INERTIA, TIME_STEP = 9.8, 1.0, 1.0, 0.5, 1.0, 0.2  # both links are alike
 TOP_SPINS = 4 * math.pi, 9 * math.pi
@@ -19,7 +19,7 @@ _COUPLING = MASS * LENGTH * CENTRE
 State = tuple[float, float, float, float]  # the shoulder's and the elbow's angles, then their spins
 
 
-@compiled
+@inline
 def _rates(start: State, slope: State, time: float, torque: float) -> State:
     """The derivative of the state at `start + time · slope`, from the two-link arm's M(q) q̈ = f(q, q̇)."""
     shoulder, elbow = start[0] + time * slope[0], start[1] + time * slope[1]
@@ -39,13 +39,13 @@ def _rates(start: State, slope: State, time: float, torque: float) -> State:
     )
 
 
-@compiled
+@inline
 def _reset(state: np.ndarray, _: tuple[()], rng: np.ndarray) -> None:
     for index in range(4):
         state[index] = 0.2 * uniform(rng) - 0.1
 
 
-@compiled
+@inline
 def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tuple[float, bool]:
     start, torque = (state[0], state[1], state[2], state[3]), action - 1.0
     first = _rates(start, start, 0.0, torque)  # one step of the classical Runge–Kutta method
@@ -61,7 +61,7 @@ def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tupl
     return 0.0 if raised else -1.0, raised
 
 
-@compiled
+@inline
 def _observe(state: np.ndarray, _: tuple[()], out: np.ndarray) -> None:
     for joint in range(2):
         out[2 * joint], out[2 * joint + 1], out[4 + joint] = (

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from gq_agent import Dynamics, uniform
+from gq_agent import Dynamics, inline, uniform
 from gq_envs.classic import ClassicControl
-from gq_envs.compiling import CACHE_KEY, compiled
+from gq_envs.compiling import CACHE_KEY
 
 GRAVITY, CART_MASS, POLE_MASS, HALF_LENGTH, PUSH, TIME_STEP = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
 TRACK_END, FALLEN = 2.4, math.radians(12)
@@ -18,13 +18,13 @@ _MOMENT = POLE_MASS * HALF_LENGTH
 _INERTIA = 4 / 3 * POLE_MASS * HALF_LENGTH**2  # of a rod, about its end
 
 
-@compiled
+@inline
 def _reset(state: np.ndarray, _: tuple[()], rng: np.ndarray) -> None:
     for index in range(4):
         state[index] = 0.1 * uniform(rng) - 0.05
 
 
-@compiled
+@inline
 def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tuple[float, bool]:
     position, speed, angle, spin = state[0], state[1], state[2], state[3]
     # Lagrange's equations: [[mass, coupling], [coupling, inertia]] · accelerations = [force, torque].
@@ -38,7 +38,7 @@ def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tupl
     return 1.0, abs(state[0]) > TRACK_END or abs(state[2]) > FALLEN
 
 
-@compiled
+@inline
 def _observe(state: np.ndarray, _: tuple[()], out: np.ndarray) -> None:
     for index in range(4):
         out[index] = state[index]

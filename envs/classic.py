@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -18,12 +19,27 @@ class ClassicControl(CompiledEnv):
     state_size: ClassVar[int]
 
     def __init__(self, render_mode: str | None = None) -> None:
-        make_stock: Any = gym.envs.registration.load_env_creator(str(gym.spec(self.stock_id).entry_point))
+        make_stock: Callable = gym.envs.registration.load_env_creator(str(gym.spec(self.stock_id).entry_point))
         self._stock = stock = make_stock(render_mode=render_mode)
         super().__init__(self.dynamics, stock.observation_space, int(stock.action_space.n), np.zeros(self.state_size))
         self.render_mode = render_mode
 
-    def render(self) -> Any:
+    def _constants(self) -> dict[str, float | str]:
+        """Those of Gymnasium's physics, such as `gravity`. They can be read, but not set."""
+        stock = vars(vars(self)["_stock"]) if "_stock" in vars(self) else {}
+        return {name: v for name, v in stock.items() if isinstance(v, float | str) and name != "render_mode"}
+
+    def __getattr__(self, name: str) -> float | str:
+        if name not in self._constants():
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return self._constants()[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._constants():
+            raise AttributeError(f"The compiled physics is fixed. To set {name}, use Gymnasium's {self.stock_id}.")
+        super().__setattr__(name, value)
+
+    def render(self) -> np.ndarray | None:
         self._stock.state = self.state
         return self._stock.render() if self.render_mode else None
 

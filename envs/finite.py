@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from gq_agent import CompiledEnv, Dynamics, FiniteMDP, uniform
-from gq_envs.compiling import CACHE_KEY, compiled
+from gq_agent import CompiledEnv, Dynamics, FiniteMDP, inline, uniform
+from gq_agent.compiler.jit import Record
+from gq_envs.compiling import CACHE_KEY
 
 _OUTCOME = np.dtype([("below", "f8"), ("reward", "f8"), ("successor", "u4"), ("terminated", "?")], align=True)
 
@@ -22,8 +23,8 @@ class _Table(NamedTuple):
     n_actions: int
 
 
-@compiled
-def _draw(table: _Table, row: int, rng: np.ndarray) -> Any:
+@inline
+def _draw(table: _Table, row: int, rng: np.ndarray) -> Record:
     """Bisect down to four outcomes, then count: a branch on a random number would be mispredicted."""
     outcomes, draw = table.outcomes, uniform(rng)
     low, high = np.int64(table.firsts[np.uint32(row)]), np.int64(np.uint32(table.firsts[np.uint32(row + 1)] - 1))
@@ -36,19 +37,19 @@ def _draw(table: _Table, row: int, rng: np.ndarray) -> Any:
     return outcomes[np.uint32(chosen)]
 
 
-@compiled
+@inline
 def _reset(state: np.ndarray, table: _Table, rng: np.ndarray) -> None:
     state[0] = _draw(table, len(table.firsts) - 2, rng).successor
 
 
-@compiled
+@inline
 def _step(state: np.ndarray, action: int, table: _Table, rng: np.ndarray) -> tuple[float, bool]:
     outcome = _draw(table, state[0] * table.n_actions + action, rng)
     state[0] = outcome.successor
     return outcome.reward, outcome.terminated
 
 
-@compiled
+@inline
 def _observe(state: np.ndarray, table: _Table, out: np.ndarray) -> None:
     out[0] = state[0]
 
@@ -89,7 +90,13 @@ class FiniteMDPEnv(CompiledEnv):
         super().__init__(_DYNAMICS, spaces.Discrete(mdp.n_states), mdp.n_actions, np.zeros(1, np.int64), _tabulate(mdp))
         self.mdp, self.agent_defaults, self.render_mode = mdp, mdp.defaults, render_mode
 
-    def render(self) -> Any:
+    def info(self) -> dict[str, np.ndarray]:
+        """The action mask, if some states lack some actions."""
+        if "allowed_actions" not in self.agent_defaults:
+            return {}
+        return {"action_mask": self.mdp.allowed[self.simulation.state[0]].astype(np.int8)}
+
+    def render(self) -> str | None:
         """The states near the current one, which is in brackets."""
         if self.render_mode is None:
             return None

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from gq_agent import Dynamics, uniform
+from gq_agent import Dynamics, inline, uniform
 from gq_envs.classic import ClassicControl
-from gq_envs.compiling import CACHE_KEY, compiled
+from gq_envs.compiling import CACHE_KEY
 
 LEFT_WALL, RIGHT_WALL, GOAL, TOP_SPEED = -1.2, 0.6, 0.5, 0.07
 ENGINE, GRAVITY = 0.001, 0.0025
@@ -17,7 +17,7 @@ ENGINE, GRAVITY = 0.001, 0.0025
 _TAYLOR = tuple((-1) ** n / math.factorial(2 * n) for n in range(12))
 
 
-@compiled
+@inline
 def _cosine(angle: float) -> float:
     """math.cos to 1e-15 on the track, with no call: the double-angle rule on a short series."""
     if abs(angle) > 3.7:
@@ -30,12 +30,12 @@ def _cosine(angle: float) -> float:
     return 2 * half * half - 1
 
 
-@compiled
+@inline
 def _reset(state: np.ndarray, _: tuple[()], rng: np.ndarray) -> None:
     state[0], state[1] = -0.6 + 0.2 * uniform(rng), 0.0
 
 
-@compiled
+@inline
 def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tuple[float, bool]:
     acceleration = ENGINE * (action - 1) - GRAVITY * _cosine(3 * state[0])  # the hill's height is sin(3x)
     speed = min(max(state[1] + acceleration, -TOP_SPEED), TOP_SPEED)
@@ -46,7 +46,7 @@ def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tupl
     return -1.0, position >= GOAL and speed >= 0
 
 
-@compiled
+@inline
 def _observe(state: np.ndarray, _: tuple[()], out: np.ndarray) -> None:
     out[0], out[1] = state[0], state[1]
 

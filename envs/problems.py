@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gq_agent import FiniteMDP, Greedy, checks, limits
+from gq_agent import FiniteMDP, Greedy, HorizonPower, Softmax
+from gq_agent.support import checks, limits
 from gq_envs.finite import FiniteMDPEnv
 
 
@@ -28,13 +29,22 @@ class PaperMDP(FiniteMDPEnv):
         defaults = {
             "features": features / np.linalg.norm(features, axis=2).max(),
             "behavior_policy": np.array([first_action, 1 - first_action]),
+            "target_policy": Softmax(1.0),
             "gamma": 0.95,
+            "alpha": HorizonPower(2 / 3),  # the step sizes that give Theorem 1's best bound
+            "beta": HorizonPower(1 / 3),
             "theta0": np.array([1.0, 2.0]),
             "omega0": np.array([0.1, 0.1]),
         }
         super().__init__(
             FiniteMDP(transitions, np.ones((4, 2)), np.eye(4)[1], defaults=defaults), render_mode=render_mode
         )
+
+
+def baird_transitions() -> np.ndarray:
+    transitions = np.zeros((7, 2, 7))
+    transitions[:, 0, :6], transitions[:, 1, 6] = 1 / 6, 1.0
+    return transitions
 
 
 class Baird(FiniteMDPEnv):
@@ -45,8 +55,6 @@ class Baird(FiniteMDPEnv):
     """
 
     def __init__(self, render_mode: str | None = None) -> None:
-        transitions = np.zeros((7, 2, 7))
-        transitions[:, 0, :6], transitions[:, 1, 6] = 1 / 6, 1.0
         features = np.zeros((7, 2, 15))
         features[:, 0, 8:] = np.eye(7)
         features[:6, 1, :6], features[:6, 1, 7] = 2 * np.eye(6), 1.0
@@ -60,17 +68,27 @@ class Baird(FiniteMDPEnv):
             "beta": 0.05,
             "theta0": np.where(np.arange(15) == 6, 10.0, 1.0),
         }
-        mdp = FiniteMDP(transitions, np.zeros((7, 2)), action_names=("dashed", "solid"), defaults=defaults)
+        mdp = FiniteMDP(baird_transitions(), np.zeros((7, 2)), action_names=("dashed", "solid"), defaults=defaults)
         super().__init__(mdp, render_mode=render_mode)
 
 
 class Garnet(FiniteMDPEnv):
     """A random MDP. Each state and action reaches `branching` different states, with random probabilities,
     and pays a fixed reward that was drawn uniformly from [0, 1]. The start is uniform.
+
+    With `n_features`, it brings that many features, drawn uniformly from [0, 1] and scaled so that the largest
+    norm is 1, as in the analyses of Greedy-GQ's successors; and uniform behaviour.
     """
 
     def __init__(
-        self, states: int = 30, actions: int = 4, branching: int = 3, seed: int = 0, render_mode: str | None = None
+        self,
+        states: int = 30,
+        actions: int = 4,
+        branching: int = 3,
+        seed: int = 0,
+        render_mode: str | None = None,
+        n_features: int | None = None,
+        feature_seed: int = 0,
     ) -> None:
         states, actions = (
             checks.count("states", states, high=limits.STATES),
@@ -94,4 +112,16 @@ class Garnet(FiniteMDPEnv):
             rng.random(pairs).repeat(branching),
             np.zeros(len(state), bool),
         )
-        super().__init__(FiniteMDP.from_outcomes(states, actions, outcomes), render_mode=render_mode)
+        defaults = {} if n_features is None else _random_features(states, actions, n_features, feature_seed)
+        super().__init__(FiniteMDP.from_outcomes(states, actions, outcomes, defaults=defaults), render_mode=render_mode)
+
+
+def _random_features(states: int, actions: int, n_features: int, seed: int) -> dict[str, object]:
+    n_features = checks.count("n_features", n_features, high=limits.ARRAY_ENTRIES // (states * actions))
+    rng = np.random.default_rng([seed, 1])  # apart from the stream that the same number gives the model
+    by_pair, by_state = rng.random((states, actions, n_features)), rng.random((states, n_features))
+    return {
+        "features": by_pair / np.linalg.norm(by_pair, axis=-1).max(),
+        "state_features": by_state / np.linalg.norm(by_state, axis=-1).max(),
+        "behavior_policy": "uniform",
+    }

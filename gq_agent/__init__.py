@@ -1,20 +1,10 @@
-"""Greedy-GQ: off-policy control that stays stable with linear features, for Gymnasium."""
+"""Greedy-GQ: off-policy control that stays stable with linear features, for Gymnasium.
 
-import importlib.util
-from typing import TYPE_CHECKING, Any
+The public names are listed in `__init__.pyi`. Each is loaded at its first use, so that `gq-agent --help` waits for
+neither numba nor Gymnasium.
+"""
 
-if TYPE_CHECKING:
-    from gq_agent.api import *  # noqa: F403
+import lazy_loader
 
-
-def __getattr__(name: str) -> Any:
-    """Load the library at first use, so that `gq-agent --help` waits for neither numba nor Gymnasium."""
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("gq-agent")
-    if name != "__all__" and (name.startswith("_") or importlib.util.find_spec(f"gq_agent.{name}")):
-        raise AttributeError(name)  # `from gq_agent import submodule` goes on to import it
-    return getattr(importlib.import_module("gq_agent.api"), name)
-
-
-def __dir__() -> list[str]:
-    return __getattr__("__all__")
+__version__ = "0.2.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,168 +1,242 @@
-"""An agent's settings: what the user chose, else what the environment brings, else what suits its spaces."""
+"""An agent's settings: what the user chose, else what the environment brings, else what suits the problem."""
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from gq_agent import checks, limits
-from gq_agent.core.readout import Readout
-from gq_agent.features.choice import load_array
-from gq_agent.notation import from_text, to_text
-from gq_agent.policies import EpsilonGreedy, Greedy, Policy, Softmax, as_policy
-from gq_agent.schedules import Constant, HorizonPower, LinearDecay, Schedule, as_schedule
+from gq_agent.features.encoder import Encoder
+from gq_agent.policies import EpsilonGreedy, Greedy, Policy
+from gq_agent.policies.choice import AnyPolicy, as_policy, as_target
+from gq_agent.rules import Rule
+from gq_agent.schedules import Annealed, Constant, Schedule, TimesAlpha, as_schedule
+from gq_agent.spaces.actions import Actions
+from gq_agent.support import checks, limits
+from gq_agent.support.aliases import Json, Options
+from gq_agent.support.files import array_if_named
+from gq_agent.support.notation import from_text, to_text
 
-Behavior = Policy | np.ndarray | Callable[[Any], Any]  # an array has one row, or one for each state
+GUARDED = "guarded"  # stands for β and κ where the guard sets them
+SAMPLINGS = ("trajectory", "independent")
+# Every agent takes these. One whose rule has no ω ignores the last three.
+COMMON = (
+    "features",
+    "action_levels",
+    "target_policy",
+    "behavior_policy",
+    "gamma",
+    "trace_decay",
+    "action_masks",
+    "radius",
+    "sampling",
+    "replay",
+    "theta0",
+    "alpha",
+    "beta",
+    "regularization",
+    "omega0",
+)
+
+
+class Problem(NamedTuple):
+    """What the defaults depend on."""
+
+    encoder: Encoder
+    actions: Actions
+    discrete: bool  # whether the observations are, before any feature wrapper
+    n_states: int | None  # if an observation is a state's number
 
 
 @dataclass(frozen=True)
 class Settings:
-    target_policy: Policy
-    behavior_policy: Behavior
+    rule: type[Rule]
+    target_policy: AnyPolicy
+    behavior_policy: AnyPolicy
     gamma: float
-    alpha: Schedule
-    beta: Schedule
+    rates: Mapping[str, Schedule]  # in the rule's order
+    constants: Mapping[str, float]
     trace_decay: float
-    regularization: float
     action_masks: bool
+    radius: float | None
+    sampling: str
+    replay: float
+    allowed: np.ndarray | None  # (S, A): the actions that each state has, where the environment says so
+    guarded: bool
+    adapts_alpha: bool  # whether α is the default, which the guard and the features' norm may lower
 
     @property
-    def schedules(self) -> tuple[Schedule, Schedule, Schedule]:
-        """Of α, β and the behaviour policy's parameter."""
-        behavior = self.behavior_policy
-        return self.alpha, self.beta, behavior.schedule if isinstance(behavior, Policy) else Constant(0.0)
+    def alpha(self) -> Schedule:
+        return self.rates["alpha"]
 
-    def describe(self) -> dict[str, Any]:
+    @property
+    def exploration(self) -> Schedule:
+        """The schedule of the behaviour policy's parameter."""
+        return self.behavior_policy.schedule if isinstance(self.behavior_policy, Policy) else Constant(0.0)
+
+    @property
+    def lazy(self) -> tuple[bool, ...]:
+        """Which vectors need a scale. None does where the rule's constants, such as κ, are all 0."""
+        shrinks = self.guarded or not self.constants or any(self.constants.values())
+        return tuple(shrinks and name in self.rule.lazy for name in self.rule.vectors)
+
+    def values(self) -> Options:
+        """Each setting, under the name by which the constructor takes it."""
+        rule_settings: Options = {**self.rates, **self.constants}
+        if self.guarded:
+            rule_settings |= {"beta": GUARDED, "regularization": GUARDED}
+        return {
+            "target_policy": self.target_policy,
+            "behavior_policy": self.behavior_policy,
+            "gamma": self.gamma,
+            **rule_settings,
+            **{name: getattr(self, name) for name in ("trace_decay", "action_masks", "radius", "sampling", "replay")},
+        }
+
+    def describe(self) -> Json:
         """Each setting as a number, or in the text form that the constructor and the command line take."""
-        described = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        for name, value in described.items():
-            if isinstance(value, Constant):
-                described[name] = value.value
-            elif isinstance(value, np.ndarray):
-                described[name] = to_text(value[0]) if len(value) == 1 else f"a table: {describe_array(value)}"
-            elif not isinstance(value, float | bool):
-                described[name] = "a function" if callable(value) else str(value)
-        return described
+        return {name: _describe(value) for name, value in self.values().items()}
+
+
+def _describe(value: object) -> object:
+    if isinstance(value, Constant):
+        return value.value
+    if isinstance(value, np.ndarray):
+        return to_text(value[0]) if len(value) == 1 else f"a table: {describe_array(value)}"
+    if isinstance(value, Schedule | Policy):
+        return str(value)
+    return "a function" if callable(value) else value
 
 
 def describe_array(values: np.ndarray) -> float | str:
     """One number if all are equal; a few in text form; many by a fingerprint."""
     if values.min() == values.max():
         return float(values.flat[0])
-    short = values.ndim == 1 and len(values) <= 16
-    return (
-        to_text(values) if short else f"an array ({hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:12]})"
-    )
+    if values.ndim == 1 and len(values) <= 16:
+        return to_text(values)
+    return f"an array ({hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()[:12]})"
 
 
-def count_actions(space: spaces.Space) -> int:
-    if not isinstance(space, spaces.Discrete):
-        raise ValueError(
-            f"Greedy-GQ needs Discrete actions, not {checks.brief(space)}. Wrap the environment in "
-            "gymnasium.wrappers.DiscretizeAction (for a Box), or TransformAction."
-        )
-    checks.within_limit("actions", int(space.n), limits.ACTIONS)
-    return int(space.n)
-
-
-def _numbers(value: Any) -> Any:
-    """Text on the command line is a list of numbers, or names a .npy file."""
-    if isinstance(value, str):
-        return load_array(value) if value.endswith(".npy") else from_text(value)
-    return value
-
-
-def as_behavior(value: Any, n_states: int | None, n_actions: int) -> Behavior:
-    value = _numbers(value)
-    if isinstance(value, str) and value.lower() == "uniform":
-        value = np.full(n_actions, 1 / n_actions)
-    if isinstance(value, str | Policy | type):
-        return as_policy("behavior_policy", value)
-    if callable(value):
-        return value
-    table = checks.floats("behavior_policy", value)
-    if table.shape not in ((n_actions,), (1, n_actions), (n_states, n_actions)):
-        by_state = f" or ({n_states}, {n_actions})" if n_states else ""
-        raise ValueError(f"behavior_policy must have shape ({n_actions},){by_state}, not {table.shape}")
-    return np.atleast_2d(checks.distribution("behavior_policy", table))
-
-
-def as_target(value: Any) -> Policy:
-    policy = as_policy("target_policy", value)
-    if not isinstance(policy.schedule, Constant):
-        raise ValueError(f"target_policy must stay fixed, but {policy} follows a schedule")
-    return policy
-
-
-def initial_weights(name: str, chosen: Any, brought: Any, n_weights: int) -> np.ndarray:
+def initial_weights(
+    name: str, chosen: ArrayLike | None, brought: ArrayLike | None, n_weights: int
+) -> np.ndarray | float:
     """θ₀ or ω₀. One number fills the vector. What the environment brings is for features of its size."""
-    weights = np.zeros(n_weights)
-    if chosen is None and np.shape(brought) in ((), (n_weights,)):
-        chosen = brought
-    if chosen is not None:
-        values = checks.floats(name, _numbers(chosen))
-        weights[:] = checks.finite_array(name, values, (n_weights,) if values.ndim else ())
-    return weights
+    if chosen is None:
+        chosen = brought if brought is not None and np.shape(brought) in ((), (n_weights,)) else 0.0
+    chosen = array_if_named(chosen)
+    values = checks.floats(name, from_text(chosen) if isinstance(chosen, str) else chosen)
+    return checks.finite_array(name, values, (n_weights,) if values.ndim else ())
 
 
-def _is_discrete(space: spaces.Space) -> bool:
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        return all(map(_is_discrete, space.values() if isinstance(space, spaces.Dict) else space))
-    return space.dtype is not None and space.dtype.kind in "biu"
+def takes(rule: type[Rule], name: str) -> bool:
+    return name in COMMON or name in rule.rates or name in rule.constants
 
 
-def _suited(given: dict[str, Any], published: bool, space: spaces.Space, readout: Readout) -> dict[str, Any]:
-    if published:  # Algorithm 1, with the step sizes that give Theorem 1's best bound
-        return {
-            "target_policy": Softmax(1.0),
-            "alpha": HorizonPower(2 / 3),
-            "beta": HorizonPower(1 / 3),
-            "trace_decay": 0.0,
-        }
-    encoder = readout.encoder
-    discrete = _is_discrete(space) and np.all(encoder.arguments.get("discrete", True))
-    # ω's correction prevents divergence, and slows control. Where Q-learning cannot diverge it is all cost;
-    # a user's features over discrete states are what the counterexamples are made of.
-    share = 1e-3 if encoder.aggregating else 1.0 if discrete and encoder.kind != "grid" else 1e-2
-    default = LinearDecay(0.5 / max(encoder.largest_norm**2, 1.0))
-    alpha = as_schedule("alpha", given.get("alpha", default))
-    # Long traces speed up learning near the target policy, and can diverge far from it.
-    near_target = "behavior_policy" not in given or isinstance(given["behavior_policy"], Policy)
-    suited = {"target_policy": Greedy(), "alpha": default, "trace_decay": 0.8 if near_target and not discrete else 0.0}
+def check_names(rule: type[Rule], chosen: Options) -> None:
+    for name in chosen:
+        if not takes(rule, name):
+            known = dict.fromkeys([*rule.constants, *rule.rates, *COMMON])
+            raise TypeError(f"{rule.name} has no setting {name!r}. {checks.suggestion(name, known)}")
+
+
+def _constant(name: str, value: object, default: float) -> float:
+    if isinstance(default, bool):
+        return checks.flag(name, bool(value) if isinstance(value, int | float) and value in (0, 1) else value)
+    if isinstance(default, int):
+        return checks.count(name, value, high=limits.BATCH)
+    return checks.number(name, value, low=0.0 if default >= 0 else -limits.MAGNITUDE)
+
+
+def _default_behavior(alpha: Schedule, discrete: bool) -> Policy:
     if isinstance(alpha, Constant):  # a run with no end in view: nothing else may depend on its length
-        return suited | {"behavior_policy": EpsilonGreedy(0.1), "beta": alpha.value * share}
-    like = alpha if isinstance(alpha, LinearDecay) else default
-    return suited | {
-        "behavior_policy": EpsilonGreedy(LinearDecay(1.0, 0.2, 0.5) if discrete else LinearDecay(0.2, 0.01, 0.5)),
-        "beta": LinearDecay(like.start * share, like.end * share, like.fraction),
-    }
+        return EpsilonGreedy(0.1)
+    return EpsilonGreedy(Annealed(1.0, 0.2, 0.5) if discrete else Annealed(0.2, 0.01, 0.5))
 
 
-def resolve(
-    chosen: dict[str, Any], brought: dict[str, Any], space: spaces.Space, readout: Readout, n_states: int | None = None
-) -> Settings:
-    """`space` is the observation space before any feature wrapper."""
+def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> float:
+    """Of π(a|s) / b(a|s); for a function, as if the behaviour were uniform."""
+    if isinstance(target, np.ndarray) and isinstance(behavior, np.ndarray):
+        if np.any((target > 0) & (behavior == 0)):
+            raise ValueError("The behaviour policy never takes an action that the target policy does")
+        return float(np.max(target / np.where(behavior > 0, behavior, 1.0)))
+    return 1.0 if target is behavior else n_actions
+
+
+def _default_alpha(rule: type[Rule], problem: Problem, largest_ratio: float) -> Schedule:
+    encoder = problem.encoder
+    norm_squared = encoder.largest_norm**2 if encoder.layout.norm_known and encoder.largest_norm else 1.0
+    return Annealed(0.5 * rule.rates["alpha"] / norm_squared / largest_ratio)
+
+
+def _policies_for_state_values(given: Options, shape: tuple[int | None, int]) -> tuple[AnyPolicy, AnyPolicy]:
+    behavior = as_policy("behavior_policy", given.get("behavior_policy", given.get("target_policy", "uniform")), *shape)
+    target = as_target(given["target_policy"], *shape) if "target_policy" in given else behavior
+    if isinstance(target, Policy) or isinstance(behavior, Policy):
+        raise ValueError("State values need fixed policies: 'uniform', arrays of probabilities, or functions")
+    return target, behavior
+
+
+def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Problem) -> Settings:
+    """`chosen` holds the user's arguments, in which None means no choice, and `brought` the environment's."""
     given = brought | {name: value for name, value in chosen.items() if value is not None}
-    if "behavior_policy" in given:
-        shape = n_states or readout.reader.n_states, readout.encoder.layout.n_actions
-        given["behavior_policy"] = as_behavior(given["behavior_policy"], *shape)
-    values: dict[str, Any] = {"gamma": 0.99, "regularization": 0.0, "action_masks": False}
-    values |= _suited(given, "behavior_policy" in brought, space, readout) | given
-    if not isinstance(values["action_masks"], bool | np.bool_):
-        raise TypeError(f"action_masks must be True or False, not {checks.brief(values['action_masks'])}")
-    return Settings(
-        as_target(values["target_policy"]),
-        values["behavior_policy"],
-        checks.number("gamma", values["gamma"], high=1),
-        as_schedule("alpha", values["alpha"]),
-        as_schedule("beta", values["beta"]),
-        checks.number("trace_decay", values["trace_decay"], high=1),
-        checks.number("regularization", values["regularization"]),
-        bool(values["action_masks"]),
+    given = {name: value for name, value in given.items() if not (isinstance(value, str) and value == GUARDED)}
+    shape = problem.n_states, problem.actions.count
+    discrete = problem.discrete and bool(np.all(problem.encoder.arguments.get("discrete", True)))
+
+    if rule.state_values:
+        target, behavior = _policies_for_state_values(given, shape)
+        alpha = _default_alpha(rule, problem, _largest_ratio(target, behavior, shape[1]))
+        alpha = as_schedule("alpha", given.get("alpha", alpha))
+    else:
+        alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, problem, 1.0)))
+        target = as_target(given.get("target_policy", Greedy()), *shape)
+        behavior = as_policy(
+            "behavior_policy", given.get("behavior_policy", _default_behavior(alpha, discrete)), *shape
+        )
+    alpha.at(0, 1)  # refuses a schedule that is not for α
+
+    # Long traces speed up learning near the target policy, and can diverge far from it.
+    near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
+    default_decay = 0.8 if rule.uses_trace and near_target and not discrete else 0.0
+    others = {name: as_schedule(name, given.get(name, TimesAlpha(share))) for name, share in rule.rates.items()}
+    settings = Settings(
+        rule,
+        target,
+        behavior,
+        checks.number("gamma", given.get("gamma", 0.99), high=1),
+        others | {"alpha": alpha},
+        {name: _constant(name, given.get(name, default), default) for name, default in rule.constants.items()},
+        checks.number("trace_decay", given.get("trace_decay", default_decay), high=1),
+        checks.flag("action_masks", given.get("action_masks", False)),
+        checks.number("radius", given["radius"], 1e-30) if given.get("radius") is not None else None,
+        given.get("sampling", SAMPLINGS[0]),
+        checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY),
+        given.get("allowed_actions"),
+        guarded=rule.guarded and not {"beta", "regularization"} & given.keys(),
+        adapts_alpha="alpha" not in given,
     )
+    _check_together(settings, problem)
+    return settings
+
+
+def _check_together(settings: Settings, problem: Problem) -> None:
+    rule = settings.rule
+    if not isinstance(settings.sampling, str) or settings.sampling not in SAMPLINGS:
+        raise ValueError(f"Unknown sampling {settings.sampling!r}. {checks.suggestion(settings.sampling, SAMPLINGS)}")
+    if settings.trace_decay and not rule.uses_trace:
+        raise ValueError(f"{rule.name} has no trace, so trace_decay must be 0")
+    if settings.replay and (rule.needs_next_action or rule.state_values or rule.revisit):
+        raise ValueError(f"{rule.name} cannot learn from replayed transitions, so replay must be 0")
+    if len(problem.actions.heads) > 1:
+        fixed = [
+            policy for policy in (settings.target_policy, settings.behavior_policy) if not isinstance(policy, Policy)
+        ]
+        if fixed or settings.action_masks:
+            raise ValueError(
+                "With one head for each dimension of an action, there are no masks and no fixed policies. "
+                "For uniform behaviour, use epsilon-greedy:1."
+            )

@@ -8,6 +8,8 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from gq_agent import EpsilonGreedy, FiniteMDP, Greedy, Mellowmax, Softmax, Transitions, make_env
+from gq_agent.agents.base import learner_of
+from gq_agent.runs import rollouts
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -15,6 +17,18 @@ KNOWN = json.loads((DATA / "known_values.json").read_text())  # from an independ
 FEATURES = np.array(KNOWN["features[s][a]"])
 POLICIES = {"greedy": Greedy, "epsilon-greedy": EpsilonGreedy, "softmax": Softmax, "mellowmax": Mellowmax}
 TARGETS = [("greedy",), ("epsilon-greedy", 0.2), ("softmax", 2.0), ("mellowmax", 3.0)]
+
+
+def state_of(agent):
+    return learner_of(agent).state
+
+
+def stream_of(agent):
+    return learner_of(agent).open_stream(restart=False)
+
+
+def play(agent, env, n_episodes, seed):
+    return rollouts.play(state_of(agent), env, n_episodes, seed)
 
 
 def policy(name, *parameter):
@@ -48,6 +62,30 @@ def logged(env, n_steps, choose=None, seed=0, **options):
         rows.append((observation, action, reward, after, terminated, truncated))
         observation = env.reset()[0] if terminated or truncated else after
     return Transitions(*map(list, zip(*rows, strict=True)))
+
+
+def rows_of(data):
+    columns = data.observations, data.actions, data.rewards, data.next_observations, data.terminated, data.truncated
+    return list(zip(*columns, strict=True))
+
+
+def eight_states(penalty=None):
+    """A plain random table, on which a stale ω biases the values."""
+    rng = np.random.default_rng(0)
+    transitions, rewards = rng.dirichlet(np.full(8, 0.1), (8, 3)), rng.random((8, 3))
+    if penalty:
+        rewards[0, 1] = penalty
+    return FiniteMDP(transitions, rewards)
+
+
+def own_loop(agent, env, n_steps, seed):
+    observation, _ = env.reset(seed=seed)
+    for _ in range(n_steps):
+        action = agent.act(observation)
+        after, reward, terminated, truncated, _ = env.step(action)
+        agent.update(observation, action, reward, after, terminated, truncated)
+        observation = env.reset()[0] if terminated or truncated else after
+    return agent
 
 
 class Unknown(gym.Wrapper):

@@ -4,12 +4,13 @@ import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypeVar
 
 from cyclopts import App, Parameter
 
 from gq_agent.cli import summaries
 from gq_agent.cli.options import (
+    ALGORITHMS,
     ENV_HELP,
     AgentOptions,
     EnvOptions,
@@ -19,8 +20,9 @@ from gq_agent.cli.options import (
     RunOptions,
     Workers,
     env_arguments,
+    values_by_key,
 )
-from gq_agent.files import to_json
+from gq_agent.support.files import to_json
 
 app = App(
     name="gq-agent",
@@ -30,11 +32,13 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 
+_Result = TypeVar("_Result")
+Algo = Annotated[str | None, Parameter(help=f"By default greedy-gq. One of {ALGORITHMS}.")]
 Env = Annotated[str, Parameter(help=ENV_HELP)]
 _DEFAULTS, _RUNS = AgentOptions(), RunOptions()
 
 
-def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _call(function: Callable[..., _Result], *arguments: object, **options: object) -> _Result:
     with contextlib.redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
         return function(*arguments, **options)
 
@@ -43,7 +47,7 @@ def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
 def train(
     *,
     env: Annotated[str | None, Parameter(help=ENV_HELP)] = None,
-    algo: str | None = None,
+    algo: Algo = None,
     steps: Annotated[float | None, Parameter(metavar="N")] = None,
     seed: int | None = None,
     resume: str | None = None,
@@ -59,16 +63,15 @@ def train(
     """Train one agent, in a new folder with TensorBoard events, the model, the settings and a picture.
 
     Args:
-        algo: greedy-gq (the default), q-learning or qrc.
         steps: Steps to learn for; 100,000 by default. With --resume, how many more.
         seed: By default a random one, which is printed.
         resume: The folder of a run to go on with.
         dataset: The id of a local Minari dataset, to learn from offline.
-        epochs: Passes over the dataset.
+        epochs: Make this many passes of the rule over the dataset, in place of a least-squares fit.
         log_interval: Steps between logged points. By default a run has 200.
         checkpoint_seconds: Time between saves of the model.
     """
-    from gq_agent.experiments.train import train
+    from gq_agent.commands.train import train
 
     summary = _call(
         train,
@@ -101,6 +104,7 @@ def evaluate(
     max_steps: int | None = None,
     gif: Annotated[str | None, Parameter(metavar="PATH")] = None,
     env_option: EnvOptions = None,
+    algo: str | None = None,
     logdir: str | None = None,
     json: Json = False,
 ) -> None:
@@ -112,12 +116,13 @@ def evaluate(
         episodes: How many to play.
         seed: Seeds the environment.
         max_steps: Cut episodes here. By default at the time limit, or at 2,000 steps if there is none.
+        algo: MODULE:CLASS, if the model's rule is your own.
         gif: Record one episode in this file.
         logdir: Put the picture in a new folder here, and not beside the model.
     """
-    from gq_agent.experiments.evaluate import evaluate
+    from gq_agent.commands.evaluate import evaluate
 
-    summary = _call(evaluate, run, env, episodes, seed, max_steps, gif, logdir, env_arguments(env_option))
+    summary = _call(evaluate, run, env, episodes, seed, max_steps, gif, logdir, env_arguments(env_option), algo)
     print(to_json(summary) if json else summaries.of_evaluation(summary))
 
 
@@ -128,11 +133,12 @@ def compare(
     """Run algorithms side by side. Given several values of --alpha, each algorithm is tuned first.
 
     Args:
-        algo: Any of greedy-gq, q-learning, qrc and dqn. By default the first three.
+        algo: Any that train takes, or dqn. By default greedy-gq, q-learning and qrc.
     """
-    from gq_agent.experiments.compare import compare
+    from gq_agent.commands.compare import compare
 
-    report = _call(compare, env, **{"algorithms": algo} if algo else {}, **runs.arguments(), **settings.single("alpha"))
+    chosen = ({"algorithms": algo} if algo else {}) | {"env_options": env_arguments(runs.env_option)}
+    report = _call(compare, env, **chosen, **runs.arguments(), **settings.single("alpha"))
     print(to_json(report.summary) if json else f"{report}\n{summaries.tensorboard_hint(report.folder)}")
 
 
@@ -140,21 +146,28 @@ def compare(
 def sweep(
     *, env: Env, algo: Many = None, runs: RunOptions = _RUNS, json: Json = False, settings: AgentOptions = _DEFAULTS
 ) -> int:
-    """Run a grid: give any agent setting several values. Run it again to resume or extend it.
+    """Run a grid: give any agent setting, or environment option, several values. Run it again to resume or extend it.
 
     Args:
-        algo: Any of greedy-gq (the default), q-learning and qrc.
+        algo: Any that train takes. By default greedy-gq.
     """
-    from gq_agent.experiments.sweep import sweep
+    from gq_agent.commands.sweep import sweep
 
-    report = _call(sweep, env, ({"algorithm": algo} if algo else {}) | settings.grid(), **runs.arguments())
+    options = values_by_key("--env-option", runs.env_option)
+    fixed = {name: values[0] for name, values in options.items() if len(values) == 1}
+    grid = (
+        ({"algorithm": algo} if algo else {})
+        | settings.grid()
+        | {name: options[name] for name in options if name not in fixed}
+    )
+    report = _call(sweep, env, grid, env_options=fixed, **runs.arguments())
     print(to_json(report.summary) if json else report)
     return 1 if report.summary["failed"] else 0
 
 
 @app.command(sort_key=4)
 def reproduce(
-    result: Literal["figure1", "rate", "baird"],
+    result: Literal["figure1", "rate", "baird", "figure11.2", "figure11.5", "example6.6", "successors"],
     /,
     *,
     draws: int | None = None,
@@ -166,11 +179,12 @@ def reproduce(
     """Reproduce a published result.
 
     Args:
-        result: The paper's Figure 1, Theorem 1's rate, or Baird's counterexample.
+        result: Wang and Zou's Figure 1 or Theorem 1's rate; Baird's counterexample; a figure or example of Sutton and
+            Barto's; or Greedy-GQ against its successors.
         draws: How many draws of the random features to average over.
         seeds: Trajectories for each of them.
     """
-    from gq_agent.experiments.reproduce import reproduce
+    from gq_agent.commands.reproduce import reproduce
 
     report = _call(reproduce, result, logdir, draws, seeds, workers, progress=True)
     print(to_json(report.summary) if json else report)
@@ -186,7 +200,7 @@ def check(
     settings: AgentOptions = _DEFAULTS,
 ) -> None:
     """Say which of Theorem 1's assumptions hold, and whether Q-learning is unstable."""
-    from gq_agent.experiments.check import check
+    from gq_agent.commands.check import check
 
     report = _call(check, env, env_arguments(env_option), **settings.single())
     verdicts = {"all_hold": report.all_hold, "q_learning_unstable": report.q_learning_unstable}

@@ -2,9 +2,11 @@
 
 import ast
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
+
+from gq_agent.support.aliases import Options
 
 Many = Annotated[list[str] | None, Parameter(consume_multiple=True, metavar="VALUE")]
 Json = Annotated[bool, Parameter(name="--json", help="Print a machine-readable summary.")]
@@ -18,20 +20,39 @@ EnvOptions = Annotated[
         help="An argument of gymnasium.make, such as max_episode_steps=-1. May be repeated.",
     ),
 ]
-ENV_HELP = "MDP1 to MDP4, Baird or Garnet; any Gymnasium id; or a .toml file."
+ENV_HELP = "MDP1 to MDP4, Baird, Garnet or another of ours; any Gymnasium id; or a .toml file."
+ALGORITHMS = (
+    "greedy-gq, qrc, q-learning, double-q, target-q, sarsa, true-online-sarsa, minibatch-greedy-gq, nested-greedy-gq, "
+    "vr-greedy-gq; for state values td, tdc, gtd2, tdrc, emphatic-td; or MODULE:CLASS for a rule of your own"
+)
 
 
-def env_arguments(pairs: list[str] | None) -> dict[str, Any]:
-    arguments = {}
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "none": None}
+
+
+def _value(text: str) -> object:
+    try:
+        return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def values_by_key(option: str, pairs: list[str] | None) -> dict[str, list]:
+    """Each key of a repeated KEY=VALUE option, with all the values that it was given."""
+    found: dict[str, list] = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not equals:
-            raise ValueError(f"Write --env-option as KEY=VALUE, not {pair!r}")
-        try:
-            arguments[name] = ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
-        except (ValueError, SyntaxError):
-            arguments[name] = text
-    return arguments
+            raise ValueError(f"Write {option} as KEY=VALUE, not {pair!r}")
+        found.setdefault(name.replace("-", "_"), []).append(_value(text))
+    return found
+
+
+def env_arguments(pairs: list[str] | None) -> Options:
+    found = values_by_key("--env-option", pairs)
+    if repeated := [name for name, values in found.items() if len(values) > 1]:
+        raise ValueError(f"--env-option {repeated[0]} takes one value here. For a grid, use sweep.")
+    return {name: values[0] for name, values in found.items()}
 
 
 @Parameter(name="*")
@@ -48,12 +69,14 @@ class RunOptions:
     workers: Workers = None
     scheduler: Annotated[str | None, Parameter(metavar="ADDRESS")] = None
     """Run on this Dask scheduler's workers."""
+    snapshots: bool | None = None
+    """Keep θ at every point, even past 64 weights."""
     env_option: EnvOptions = None
     logdir: Logdir = "logs"
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> Options:
         same = {name: value for name, value in vars(self).items() if name not in ("seed", "env_option")}
-        return same | {"first_seed": self.seed, "env_options": env_arguments(self.env_option), "progress": True}
+        return same | {"first_seed": self.seed, "progress": True}
 
 
 @Parameter(name="*", group="Agent settings (defaults come from the environment)")
@@ -62,7 +85,7 @@ class AgentOptions:
     features: Many = None
     """one-hot, tiles[:TILINGS[:TILES[:LOW:HIGH]]], fourier[:ORDER[:LOW:HIGH]], or an (S, A, N) array in a .npy file."""
     target_policy: Many = None
-    """greedy, epsilon-greedy:EPSILON, softmax:SIGMA or mellowmax:TAU."""
+    """greedy, epsilon-greedy:EPSILON, softmax:SIGMA or mellowmax:TAU; or a fixed policy to evaluate, as below."""
     behavior_policy: Many = None
     """One of those; uniform; probabilities such as 0.3,0.7; or an (S, A) array in a .npy file."""
     gamma: Many = None
@@ -70,7 +93,7 @@ class AgentOptions:
     alpha: Many = None
     """θ's step size: a number, linear:START[:END[:FRACTION]], horizon:A for T^-A, or power:A for (1+t)^-A."""
     beta: Many = None
-    """ω's step size, likewise."""
+    """ω's step size, likewise. Giving it, or κ, turns the guard off."""
     trace_decay: Many = None
     """λ, from 0 to 1."""
     regularization: Many = None
@@ -79,18 +102,28 @@ class AgentOptions:
     """The first θ: one number for all weights, a list as in --theta0=-1,2, or a .npy file."""
     omega0: Many = None
     """The first ω, likewise."""
+    replay: Many = None
+    """Replayed updates for each step."""
+    action_levels: Many = None
+    """How many values each dimension of a continuous action is cut into."""
+    radius: Many = None
+    """Project θ and ω onto the ball of this radius."""
+    sampling: Many = None
+    """trajectory, or independent."""
+    rule_option: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
+    """One of the rule's own settings, such as batch_size=20. May be repeated."""
     action_masks: bool = False
     """Honour the environment's action masks."""
 
-    def grid(self) -> dict[str, list[Any]]:
-        from gq_agent.notation import from_text
+    def grid(self) -> dict[str, list]:
+        from gq_agent.support.notation import from_text
 
-        given = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {
+        given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "rule_option"}
+        return values_by_key("--rule-option", self.rule_option) | {
             name: [True] if values is True else list(map(from_text, values)) for name, values in given.items() if values
         }
 
-    def single(self, several: str = "") -> dict[str, Any]:
+    def single(self, several: str = "") -> Options:
         """One value of each setting, except the one named `several`."""
         grid = self.grid()
         for name, values in grid.items():

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+
+from gq_agent.support.aliases import Json
+from gq_agent.support.text import printable
 
 _MEASURES = {
     "exact/J": "J(θ)",
     "exact/grad_J_norm_sq": "‖∇J‖²",
     "exact/tracking_error": "tracking error",
+    "exact/value_error": "value error",
     "exact/regret": "regret",
     "estimate/J": "J(θ), estimated",
     "estimate/tracking_error": "tracking error, estimated",
@@ -20,23 +23,28 @@ _MEASURES = {
 }
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
     return re.sub(r"(?<![\w.])\d+\.\d{5,}(e[-+]\d+)?", lambda number: f"{float(number[0]):.4g}", text)
 
 
-def of_settings(settings: dict[str, Any]) -> str:
+def of_settings(settings: Json) -> str:
+    unused = {"sampling": "trajectory", "replay": 0}
     shown = {
-        name: value for name, value in settings.items() if value is not None and value is not False and value != {}
+        name: value
+        for name, value in settings.items()
+        if value not in (None, {}, unused.get(name)) and value is not False
     }
-    return "\n".join(f"  {name:<17}{value if name == 'env' else _short(value)}" for name, value in shown.items())
+    return "\n".join(
+        f"  {name:<17}{printable(value if name == 'env' else _short(value))}" for name, value in shown.items()
+    )
 
 
 def tensorboard_hint(folder: str | Path) -> str:
     return f"Curves: tensorboard --logdir {shlex.quote(str(Path(folder).parent))}"
 
 
-def of_training(summary: dict[str, Any]) -> str:
+def of_training(summary: Json) -> str:
     lines = ["Settings", of_settings(summary["settings"]), "", f"{'':<28}{'first':>11}{'last':>11}"]
     lines += [
         f"  {name:<26}{summary['first'][tag]:>11.4g}{summary['last'][tag]:>11.4g}"
@@ -46,25 +54,36 @@ def of_training(summary: dict[str, Any]) -> str:
     speed = summary["steps_per_second"]
     pace = f", at {speed:,.0f} steps a second with logging" if speed else ""
     lines += ["", f"{summary['status'].capitalize()} after {summary['steps']:,} steps{pace}."]
-    if summary["diverged"]:
-        lines.append(
-            summary["message"] or f"The weights diverged: ‖θ‖ reached {summary['last']['train/theta_norm']:.3g}."
-        )
+    fit = summary["fit"]
+    if fit and fit["method"] == "least-squares":
+        outcome = "converged" if fit["converged"] else "did NOT converge"
+        lines.append(f"Method: a least-squares fit, which {outcome} in {fit['iterations']:,} iterations.")
+    else:
+        if fit:
+            lines.append(f"Method: {fit['iterations']:,} passes of the update rule over the data.")
+        if guard := summary["guard"]:
+            why = (
+                "values passed what the rewards allow, so the rule is now"
+                if guard["stage"]
+                else "values stayed in range, so the rule was"
+            )
+            lines.append(f"Guard: stage {guard['stage']}; {why} {guard['rule']}.")
+    if summary["message"]:
+        lines.append(summary["message"])
     if coverage := summary["coverage"]:
         lines.append(
             f"Coverage: the data supports {coverage['share']:.1%} of the actions in its states. "
             "The policy avoids the rest."
         )
-        lines += [f"Actions that it never shows: {_short(coverage['unseen_actions'])}."] * bool(
-            coverage["unseen_actions"]
-        )
+        if coverage["unseen_actions"]:
+            lines.append(f"Actions that it never shows: {_short(coverage['unseen_actions'])}.")
     if summary["signal"]:
         lines.append(f"Go on with: gq-agent train --resume {shlex.quote(summary['folder'])}")
-    files = "model.zip, settings.json" + ", curves.png" * bool(summary["picture"])
+    files = "model.zip, settings.json, curves.png" if summary["picture"] else "model.zip, settings.json"
     return "\n".join([*lines, f"Files: {summary['folder']} ({files})", tensorboard_hint(summary["folder"])])
 
 
-def of_evaluation(summary: dict[str, Any]) -> str:
+def of_evaluation(summary: Json) -> str:
     mean, low, high = summary["return"].values()
     spread = f" (95% interval {low:.4g} to {high:.4g})" if summary["episodes"] > 1 else ""
     lines = [
@@ -81,5 +100,5 @@ def of_evaluation(summary: dict[str, Any]) -> str:
     if "regret" in summary:
         lines.append(f"Exact discounted regret: {summary['regret']:.4g}")
     lines += summary["notes"]
-    lines += [f"  in {state}: {action}" for state, action in summary.get("policy", {}).items()]
+    lines += [printable(f"  in {state}: {action}") for state, action in summary.get("policy", {}).items()]
     return "\n".join(lines + [f"{kind.capitalize()}: {summary[kind]}" for kind in ("picture", "gif") if summary[kind]])

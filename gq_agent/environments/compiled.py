@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from numba.extending import is_jitted
+from numpy.typing import ArrayLike
 
-from gq_agent import checks
-from gq_agent.core.jit import Compiled, kernel, with_runtime
-from gq_agent.core.random import new_counter
+from gq_agent.compiler.jit import Compiled, Native, check_compiler, kernel, with_runtime
+from gq_agent.compiler.random import new_counter
+from gq_agent.support import checks
+from gq_agent.support.aliases import Action, Info, Observation
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class Dynamics:
     or anything that they call, change.
     """
 
-    reset: Any
-    step: Any
-    observe: Any
+    reset: Compiled
+    step: Compiled
+    observe: Compiled
     cache_key: str | None = None
 
     def __post_init__(self) -> None:
+        check_compiler()
         for name in ("reset", "step", "observe"):
             if not is_jitted(getattr(self, name)):
                 raise TypeError(f"Dynamics needs {name} to be a function decorated with numba's @njit")
@@ -48,7 +51,7 @@ class Simulation(NamedTuple):
     """All that changes in a compiled environment. Python's `step` and the fused loop share it."""
 
     state: np.ndarray
-    parameters: Any
+    parameters: Native
     rng: np.ndarray
     observation: np.ndarray
 
@@ -85,7 +88,7 @@ def _move(simulator: Simulator) -> Callable[..., tuple[float, bool]]:
     return run
 
 
-def _type_of(value: Any) -> Any:
+def _type_of(value: object) -> object:
     if isinstance(value, tuple):
         return getattr(value, "_fields", ()), [_type_of(item) for item in value]
     if isinstance(value, np.ndarray):
@@ -101,12 +104,17 @@ class CompiledEnv(gym.Env):
     """
 
     def __init__(
-        self, dynamics: Dynamics, observation_space: spaces.Space, n_actions: int, state: Any, parameters: Any = ()
+        self,
+        dynamics: Dynamics,
+        observation_space: spaces.Space,
+        n_actions: int,
+        state: ArrayLike,
+        parameters: Native = (),
     ) -> None:
         if not isinstance(observation_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise TypeError("A compiled environment's observations must be a Box or discrete, not nested")
         self.observation_space, self.action_space = observation_space, spaces.Discrete(n_actions)
-        self._n_actions, self._shape = n_actions, observation_space.shape
+        self.n_actions, self._shape = n_actions, observation_space.shape
         observation = np.zeros(self._shape or (), observation_space.dtype).ravel()
         self.simulation = Simulation(
             np.array(state, ndmin=1, order="C"), parameters, np.zeros(1, np.int64), observation
@@ -114,7 +122,7 @@ class CompiledEnv(gym.Env):
         self.simulator = Simulator(dynamics, repr(_type_of(self.simulation)))
         self._seeded_from: np.random.Generator | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Info:
         return {name: value for name, value in vars(self).items() if name != "_run"}
 
     @functools.cached_property
@@ -126,23 +134,31 @@ class CompiledEnv(gym.Env):
         return self.simulation.state.copy()
 
     @state.setter
-    def state(self, value: Any) -> None:
+    def state(self, value: ArrayLike) -> None:
         state, earlier = self.simulation.state, self.state
         state[...] = checks.finite_array("state", value).reshape(state.shape)
         if isinstance(self.observation_space, spaces.Discrete) and self.observe() not in self.observation_space:
             state[...] = earlier
             raise ValueError(f"The state {checks.brief(value)} is not in {self.observation_space}")
 
-    def _observation(self) -> Any:
+    def _observation(self) -> Observation:
         observation = self.simulation.observation
         return observation.reshape(self._shape).copy() if self._shape else observation[0].item()
 
-    def observe(self) -> Any:
+    def observe(self) -> Observation:
         """The observation of the current state."""
         self._run(_OBSERVE)
         return self._observation()
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def info(self) -> Info:
+        """What `reset` and `step` report beside the observation. Learning in the fused loop never asks."""
+        return {}
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
+        if options:
+            raise ValueError(
+                f"A compiled environment takes no reset options, such as {checks.brief(options)}. Set its state."
+            )
         super().reset(seed=seed)
         if self.np_random is not self._seeded_from:  # else the stream goes on, as it does in the fused loop
             self._seeded_from = self.np_random
@@ -150,12 +166,12 @@ class CompiledEnv(gym.Env):
         self._run(_RESET)
         if self.render_mode == "human":
             self.render()
-        return self._observation(), {}
+        return self._observation(), self.info()
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if not (0 <= action < self._n_actions if type(action) is int else self.action_space.contains(action)):
+    def step(self, action: Action) -> tuple[Observation, float, bool, bool, Info]:
+        if not (0 <= action < self.n_actions if type(action) is int else self.action_space.contains(action)):
             raise ValueError(f"The action {checks.brief(action)} is not in {self.action_space}")
         reward, terminated = self._run(int(action))
         if self.render_mode == "human":
             self.render()
-        return self._observation(), reward, terminated, False, {}
+        return self._observation(), reward, terminated, False, self.info()

@@ -1,14 +1,14 @@
-"""From what `--env` takes to an environment."""
+"""From a name to a registered environment."""
 
 from __future__ import annotations
 
 import importlib
 import os
-from typing import Any
 
 import gymnasium as gym
 
-from gq_agent import checks
+from gq_agent.support import checks
+from gq_agent.support.aliases import Options
 
 _PACKAGE, _NAMESPACE = "gq_envs", "gq"
 
@@ -37,27 +37,8 @@ def find_id(name: str) -> str:
     raise ValueError(f"Unknown environment {name!r}. {checks.suggestion(name, ids)}")
 
 
-def make_env(source: Any, **options: Any) -> Any:
-    """An environment from a name, a Gymnasium id, an MDP file, a `FiniteMDP`, or a function that makes one.
-
-    An environment is returned as it is. `options` go to `gymnasium.make`.
-    """
-    from gq_agent.finite.mdp import FiniteMDP
-
-    if isinstance(source, str | os.PathLike) and names_a_file(source):
-        source = FiniteMDP.from_file(source)
-    if isinstance(source, FiniteMDP):
-        limit: dict[str, Any] = {} if source.time_limit is None else {"max_episode_steps": source.time_limit}
-        return gym.make(find_id("FiniteMDP"), mdp=source, **limit | options)
-    if isinstance(source, str | gym.envs.registration.EnvSpec):
-        try:
-            return gym.make(find_id(source) if isinstance(source, str) else source, **options)
-        except (gym.error.Error, ImportError, LookupError, AssertionError) as error:
-            raise ValueError(
-                f"Cannot make {getattr(source, 'id', source)!r}: {type(error).__name__}: {error}"
-            ) from error
-    if callable(source):
-        source = source(**options)
-    if not (hasattr(source, "step") and hasattr(source, "observation_space")):
-        raise TypeError(f"env must be an environment, its name or an MDP file, not {checks.brief(source)}")
-    return source
+def make_registered(source: str | gym.envs.registration.EnvSpec, options: Options) -> gym.Env:
+    try:
+        return gym.make(find_id(source) if isinstance(source, str) else source, **options)
+    except (gym.error.Error, ImportError, LookupError, AssertionError) as error:
+        raise ValueError(f"Cannot make {getattr(source, 'id', source)!r}: {type(error).__name__}: {error}") from error

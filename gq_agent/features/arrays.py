@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gq_agent import checks, limits
-from gq_agent.core.jit import Compiled, Record, inline, scratch
-from gq_agent.core.simd import load, plus, store, times
-from gq_agent.features.encoder import Encoder, EncoderCode, Layout
+from gq_agent.compiler.intrinsics import scratch
+from gq_agent.compiler.jit import Compiled, Record, inline
+from gq_agent.compiler.simd import load, plus, store, times
+from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
+from gq_agent.support import checks, limits
+from gq_agent.support.aliases import Matrix
 
 _LARGEST = limits.MAGNITUDE
 _LANES = 8
@@ -34,11 +37,11 @@ class DenseLayout(Layout):
         n_active, scale = self.n_active, self.scale
 
         @inline
-        def entry(tables: Any, visit: Record, action: int, k: int) -> tuple[int, float]:
+        def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:
             return np.int64(np.uint32(action)) * n_active + k, visit.value[k]  # type: ignore[return-value]
 
         @inline
-        def dot(tables: Any, visit: Record, action: int, weights: np.ndarray) -> float:
+        def dot(tables: Tables, visit: Record, action: int, weights: np.ndarray) -> float:
             block, lanes, total = np.int64(np.uint32(action)) * n_active, scratch(_LANES), 0.0
             sums = times(load(weights, block, _LANES), load(visit.value, 0, _LANES))
             for start in range(_LANES, n_active - _LANES + 1, _LANES):
@@ -50,13 +53,22 @@ class DenseLayout(Layout):
                 total += weights[block + k] * visit.value[k]
             return total * scale
 
-        return EncoderCode(encode, entry, dot if n_active >= 2 * _LANES else None)
+        return EncoderCode(encode, entry, dot=dot if n_active >= 2 * _LANES else None)
+
+
+@dataclass(frozen=True)
+class _VectorLayout(DenseLayout):
+    sure_of_norm: bool
+
+    @property
+    def norm_known(self) -> bool:
+        return self.sure_of_norm
 
     def compile(self) -> EncoderCode:
         n_active = self.n_active
 
         @inline
-        def encode(tables: Any, visit: Record) -> bool:
+        def encode(tables: Tables, visit: Record) -> bool:
             valid = True
             for k in range(n_active):
                 visit.value[k] = visit.row[k]
@@ -67,16 +79,16 @@ class DenseLayout(Layout):
 
 
 class VectorEncoder(Encoder):
-    """The row is the feature vector."""
+    """The row is the feature vector. A `largest_norm` of 0 stands for one that is not known."""
 
     kind = "vector"
 
-    def __init__(self, n_actions: int, size: Any, scale: Any, largest_norm: Any) -> None:
+    def __init__(self, n_actions: int, size: int, scale: float, largest_norm: float) -> None:
         size = checks.count("The number of features", int(size), high=limits.DENSE_FEATURES)
         scale = checks.number("scale", float(scale))
         self.largest_norm = checks.number("The norm of the features", float(largest_norm))
         super().__init__(
-            DenseLayout(n_actions, size, size, scale),
+            _VectorLayout(n_actions, size, size, scale, self.largest_norm > 0),
             size * n_actions,
             (),
             size=np.asarray(size),
@@ -92,19 +104,23 @@ class VectorEncoder(Encoder):
 class _TableLayout(Layout):
     dense: bool  # entry k is weight k, which lets the compiler keep a few weights in registers
 
+    @property
+    def n_weights_if_few(self) -> int:
+        return self.n_active if self.dense else 0
+
     def compile(self) -> EncoderCode:
         n_actions, n_active, dense = self.n_actions, self.n_active, self.dense
         per_state = n_actions * n_active
 
         @inline
-        def encode(tables: Any, visit: Record) -> bool:
+        def encode(tables: Tables, visit: Record) -> bool:
             value = visit.row[0]
             state = np.uint32(value if 0.0 <= value * per_state < len(tables[0]) else 0.0)
             visit.index[0] = state * per_state
             return state == value
 
         @inline
-        def entry(tables: Any, visit: Record, action: int, k: int) -> tuple[int, float]:
+        def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:
             position = np.int64(visit.index[0]) + np.int64(np.uint32(action)) * n_active + k
             return k if dense else np.int64(tables[1][position]), tables[0][position]  # type: ignore[return-value]
 
@@ -116,7 +132,7 @@ class TableEncoder(Encoder):
 
     kind = "table"
 
-    def __init__(self, n_actions: int, values: Any, indices: Any, size: Any) -> None:
+    def __init__(self, n_actions: int, values: ArrayLike, indices: ArrayLike, size: int) -> None:
         values, size = checks.finite_array("features", values), int(size)
         indices = np.asarray(indices, np.int64)
         dense = not indices.size
@@ -142,7 +158,7 @@ class TableEncoder(Encoder):
         )
 
     @classmethod
-    def from_array(cls, features: Any, n_states: int, n_actions: int) -> Self:
+    def from_array(cls, features: Matrix, n_states: int, n_actions: int) -> Self:
         """From an (S, A, N) array, or a SciPy sparse matrix with row s·A + a. Zeros cost no time."""
         if hasattr(features, "tocsr"):
             if features.shape[0] != n_states * n_actions:
@@ -165,6 +181,9 @@ class TableEncoder(Encoder):
         values.reshape(-1, shape[2])[pairs, places] = entries
         indices.reshape(-1, shape[2])[pairs, places] = columns
         return cls(n_actions, values, indices, size)
+
+    def by_feature(self, weights: np.ndarray) -> None:
+        return None
 
     def describe(self) -> str:
         return f"an array ({self.fingerprint[:8]}), {self.n_weights:,} weights"

@@ -2,70 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+import copy
+import os
+from collections.abc import Callable, Collection
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from gq_agent import checks, limits
-from gq_agent.core.readout import Readout
-from gq_agent.features.arrays import TableEncoder, VectorEncoder, picks_one_weight
+from gq_agent.features.arrays import TableEncoder, VectorEncoder
 from gq_agent.features.encoder import Encoder
-from gq_agent.features.maps import FeatureMap, automatic
-from gq_agent.features.observations import Columns, FunctionReader, Reader
-from gq_agent.features.wrappers import FeatureSpace, FeatureWrapper
+from gq_agent.features.feature_map import FeatureMap
+from gq_agent.features.linear import LinearQ
+from gq_agent.features.maps import automatic
+from gq_agent.features.spaces import FeatureSpace
+from gq_agent.features.state_values import StateEncoder
+from gq_agent.spaces.observations import Columns, FeatureFunction, FunctionReader, Reader
+from gq_agent.support import checks, limits
+from gq_agent.support.aliases import Matrix, Observation, PathLike
+from gq_agent.support.files import array_if_named
 
+FeaturesLike: TypeAlias = FeatureMap | Encoder | FeatureFunction | ArrayLike | PathLike
 _NORMALIZED_BOUND = 3.0  # standard deviations
 
 
-def load_array(path: str | Path) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")  # mapped, so its size is checked before it is read
-    except ValueError as error:
-        raise ValueError(f"{path} is not a NumPy .npy file of numbers: {error}") from error
+class Observed(NamedTuple):
+    """What is known of the observations before learning."""
+
+    space: spaces.Space
+    sample: Callable[[], list[Observation] | None] = lambda: None  # typical ones, where they can be had
+    normalized: bool = False  # whether they have mean 0 and variance 1, whatever the space says
+    normalized_keys: Collection[str] | None = None  # if only some parts of a Dict do
 
 
 def choose_features(
-    features: Any, space: spaces.Space, n_actions: int, sample: Callable[[], Any], normalized: bool = False
-) -> Readout:
-    """`sample` returns typical observations. `normalized` ones have mean 0 and variance 1."""
-    if isinstance(features, str | Path):
-        features = load_array(features) if str(features).endswith(".npy") else FeatureMap.parse(str(features))
-    if isinstance(features, FeatureWrapper):
-        features = None if features.observation_space is space else features.feature_map
+    features: FeaturesLike | None, observed: Observed, heads: tuple[int, ...], state_values: bool = False
+) -> LinearQ:
+    features = array_if_named(features)
+    if isinstance(features, str | os.PathLike):
+        features = FeatureMap.parse(os.fspath(features))
+    if hasattr(features, "feature_map") and hasattr(features, "observation_space"):  # a feature wrapper
+        features = None if features.observation_space is observed.space else features.feature_map
     if isinstance(features, type):
         raise TypeError(f"features must be a feature map such as Tiles(), not the class {features.__name__}")
-    if features is None and isinstance(space, FeatureSpace):
-        return Readout(*space.reading(n_actions))
-    if callable(features):
-        return _from_function(features, space, n_actions, sample())
+    if state_values:
+        if isinstance(features, np.ndarray | list | tuple) and np.ndim(features) == 2:
+            features = np.asarray(features)[:, None]
+        reader, encoder = _reading(features, observed, 1)
+        return LinearQ(reader, StateEncoder(encoder, sum(heads)), heads)
+    return LinearQ(*_reading(features, observed, sum(heads)), heads)
 
+
+def _reading(features: Matrix, observed: Observed, n_actions: int) -> tuple[Reader, Encoder]:
+    space = observed.space
+    if features is None and isinstance(space, FeatureSpace):
+        return space.reading(n_actions)
+    if callable(features):
+        return _from_function(features, observed, n_actions)
     reader = Reader(space)
     if isinstance(features, Encoder):
-        return Readout(reader, features.rebuild(n_actions, features.arguments))
+        return reader, features.with_arguments(n_actions)
     if features is None or isinstance(features, FeatureMap):
-        columns = reader.columns
-        if normalized:
-            low, high = (
-                np.where(columns.discrete, bound, sign * _NORMALIZED_BOUND)
-                for bound, sign in ((columns.low, -1), (columns.high, 1))
-            )
-            columns = Columns(low, high, columns.discrete)
-            sampled = lambda: np.array([low, high])  # noqa: E731
-        else:
-            sampled = lambda: _finite_rows(reader, sample())  # noqa: E731
-        return Readout(reader, (features or automatic(columns)).encoder(columns, n_actions, sampled))
+        return reader, _from_map(features, reader, observed, n_actions)
     if reader.n_states is None:
         raise ValueError(
             f"An array of features needs Discrete observations, not {checks.brief(space)}. "
             "Pass a feature map, or a function from observation to vector."
         )
-    return Readout(reader, TableEncoder.from_array(features, reader.n_states, n_actions))
+    return reader, TableEncoder.from_array(features, reader.n_states, n_actions)
 
 
-def _finite_rows(reader: Reader, observations: Any) -> np.ndarray:
+def _from_map(feature_map: FeatureMap | None, reader: Reader, observed: Observed, n_actions: int) -> Encoder:
+    columns = reader.columns
+    if observed.normalized:
+        scaled = reader.columns_under(observed.normalized_keys) & ~columns.discrete
+        low, high = np.where(scaled, -_NORMALIZED_BOUND, columns.low), np.where(scaled, _NORMALIZED_BOUND, columns.high)
+        columns = Columns(low, high, columns.discrete)
+
+    def sample() -> np.ndarray | None:
+        observations = None if observed.normalized else observed.sample()
+        return None if observations is None else finite_rows(reader, observations)
+
+    return (feature_map or automatic(columns)).encoder(columns, n_actions, sample)
+
+
+def finite_rows(reader: Reader, observations: Observation) -> np.ndarray:
     rows = reader.rows(observations)[0]
     bad = ~np.isfinite(rows).all(axis=1)
     if bad.any():
@@ -73,13 +95,15 @@ def _finite_rows(reader: Reader, observations: Any) -> np.ndarray:
     return rows
 
 
-def _from_function(function: Any, space: spaces.Space, n_actions: int, observations: Any) -> Readout:
+def _from_function(function: FeatureFunction, observed: Observed, n_actions: int) -> tuple[Reader, Encoder]:
+    """The function is called once, for the vector's length. Its norm is watched while learning."""
+    observations = observed.sample()
+    if observations is None:
+        space = copy.deepcopy(observed.space)
+        space.seed(0)
+        observations = [space.sample()]
     first = checks.floats("features(observation)", function(observations[0]))
     if first.ndim != 1:
         raise ValueError(f"features(observation) must return a vector, not an array of shape {first.shape}")
-    reader = FunctionReader(space, function, len(first))
     checks.within_limit("features", len(first), limits.DENSE_FEATURES)
-    rows = _finite_rows(reader, observations[: limits.ARRAY_ENTRIES // 10 // max(len(first), 1)])
-    encoder = VectorEncoder(n_actions, len(first), 1.0, np.linalg.norm(rows, axis=1).max())
-    encoder.aggregating = picks_one_weight(rows)
-    return Readout(reader, encoder)
+    return FunctionReader(observed.space, function, len(first)), VectorEncoder(n_actions, len(first), 1.0, 0.0)

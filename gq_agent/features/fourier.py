@@ -6,14 +6,13 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gq_agent import checks, limits
-from gq_agent.core.jit import Record, inline
+from gq_agent.compiler.jit import Record, inline
 from gq_agent.features.arrays import DenseLayout
-from gq_agent.features.encoder import Encoder, EncoderCode
+from gq_agent.features.encoder import Encoder, EncoderCode, Tables
+from gq_agent.support import checks, limits
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,12 @@ class _FourierLayout(DenseLayout):
         width, n_terms = self.width, self.n_active
 
         @inline
-        def encode(tables: Any, visit: Record) -> bool:
+        def encode(tables: Tables, visit: Record) -> bool:
             """Each term is an earlier one turned by one column's angle, which needs no new cosine."""
             (bounds, recipe), out, valid = tables, visit.value, True
             for column in range(width):
                 value = visit.row[column]
-                valid &= value - value == 0.0
+                valid &= math.isfinite(value)
                 angle = math.pi * min(max((value - bounds[0, column]) * bounds[1, column], 0.0), 1.0)
                 out[2 * (n_terms + column)], out[2 * (n_terms + column) + 1] = math.cos(angle), math.sin(angle)
             out[0], out[n_terms] = 1.0, 0.0
@@ -62,7 +61,7 @@ class FourierEncoder(Encoder):
 
     kind = "fourier"
 
-    def __init__(self, n_actions: int, low: Any, high: Any, order: Any, coupling: Any) -> None:
+    def __init__(self, n_actions: int, low: np.ndarray, high: np.ndarray, order: int, coupling: int) -> None:
         n_columns = checks.count("The number of observation values", len(low), high=limits.OBSERVATION_VALUES)
         low, high = (checks.finite_array("A bound", bound, (n_columns,)) for bound in (low, high))
         order = checks.count("order", int(order), high=limits.DENSE_FEATURES)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gq_agent import checks, limits
-from gq_agent.core.jit import Record, inline
-from gq_agent.core.simd import at_most, load, plus, store, times
-from gq_agent.features.encoder import Encoder, EncoderCode, Layout
+from gq_agent.compiler.jit import Record, inline
+from gq_agent.compiler.simd import at_most, load, plus, store, times
+from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
+from gq_agent.support import checks, limits
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _GridLayout(Layout):
         mixed, divisor = any_discrete and any_continuous, np.uint32(n_tilings)
 
         @inline
-        def encode(tables: Any, visit: Record) -> bool:
+        def encode(tables: Tables, visit: Record) -> bool:
             grid, valid = tables[0][0], True
             tiles = load(grid.first, 0, n_tilings)
             for column in range(width):
@@ -44,7 +45,7 @@ class _GridLayout(Layout):
                     valid &= cell == value
                 else:
                     # The position in units of one tiling's shift, so that the rest is integer arithmetic.
-                    valid &= value - value == 0.0
+                    valid &= math.isfinite(value)
                     scaled = (value - grid.low[column]) * grid.gain[column]
                     position = np.uint32(min(scaled if scaled > 0.0 else 0.0, top))
                     cell, within = np.uint32(position // divisor), np.uint32(position % divisor)
@@ -54,7 +55,7 @@ class _GridLayout(Layout):
             return valid
 
         @inline
-        def accept(tables: Any, visit: Record) -> bool:
+        def accept(tables: Tables, visit: Record) -> bool:
             grid, valid = tables[0][0], True
             for tiling in range(n_tilings):
                 value = visit.row[tiling]
@@ -64,7 +65,7 @@ class _GridLayout(Layout):
             return valid
 
         @inline
-        def entry(tables: Any, visit: Record, action: int, k: int) -> tuple[int, float]:
+        def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:
             return np.int64(visit.index[k]) + np.int64(np.uint32(action)), 1.0  # type: ignore[return-value]
 
         return EncoderCode(accept if self.given else encode, entry)
@@ -85,6 +86,12 @@ def _table_type(n_columns: int, n_tilings: int) -> np.dtype:
     )
 
 
+def shifts_for(n_columns: int, n_tilings: int) -> np.ndarray:
+    """Shifts of 1, 3, 5, ... by dimension, which avoid the diagonal artefacts of equal ones."""
+    odd = (step for step in itertools.count(1, 2) if math.gcd(step, n_tilings) == 1)
+    return np.outer(list(itertools.islice(odd, n_columns)), np.arange(n_tilings))
+
+
 class GridEncoder(Encoder):
     """Tilings of the box from `low` to `high`. A tile's weights for all actions lie side by side.
 
@@ -95,7 +102,15 @@ class GridEncoder(Encoder):
     kind = "grid"
 
     def __init__(
-        self, n_actions: int, low: Any, high: Any, cells: Any, discrete: Any, uses: Any, shifts: Any, given: Any = False
+        self,
+        n_actions: int,
+        low: ArrayLike,
+        high: ArrayLike,
+        cells: ArrayLike,
+        discrete: ArrayLike,
+        uses: ArrayLike,
+        shifts: ArrayLike,
+        given: bool = False,
     ) -> None:
         uses = np.asarray(uses, bool)
         n_columns, n_tilings = uses.shape
@@ -139,6 +154,9 @@ class GridEncoder(Encoder):
 
     def flat(self, value: float) -> np.ndarray:
         return np.full(self.n_weights, value * self.layout.scale)
+
+    def by_feature(self, weights: np.ndarray) -> np.ndarray:
+        return weights.reshape(-1, self.layout.n_actions)
 
     def describe(self) -> str:
         uses, discrete, cells = (self.arguments[name] for name in ("uses", "discrete", "cells"))

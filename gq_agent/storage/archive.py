@@ -8,23 +8,24 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from gq_agent import checks, limits
-from gq_agent.files import replacing
+from gq_agent.features.packing import Arrays
+from gq_agent.support import checks, limits
+from gq_agent.support.aliases import Json
+from gq_agent.support.files import replacing
 
-FORMAT, VERSION = "gq-agent model", 1
+FORMAT, VERSION = "gq-agent model", 2
 _DOCUMENT = "model.json"
 
 Location = str | os.PathLike[str] | IO[bytes]
-Arrays = dict[str, np.ndarray]
 
 
-def write_archive(location: Location, document: dict[str, Any], arrays: Arrays) -> None:
+def write_archive(location: Location, document: Json, arrays: Arrays) -> None:
     checks.within_limit("bytes in a model", sum(array.nbytes for array in arrays.values()), limits.MODEL_BYTES)
-    opened: Any = contextlib.nullcontext(location)
+    opened: contextlib.AbstractContextManager = contextlib.nullcontext(location)
     if isinstance(location, str | os.PathLike):
         path = Path(location).expanduser()
         opened = replacing(path if path.suffix else path.with_name(path.name + ".zip"))
@@ -50,8 +51,8 @@ def damage_reported(location: Location) -> Iterator[None]:
         raise ValueError(f"{location} is damaged, or is not a gq-agent model: {reason}") from error
 
 
-def read_archive(location: Location) -> tuple[dict[str, Any], Arrays]:
-    opened: Any = contextlib.nullcontext(location)
+def read_archive(location: Location) -> tuple[Json, Arrays]:
+    opened: contextlib.AbstractContextManager = contextlib.nullcontext(location)
     if isinstance(location, str | os.PathLike):
         path = Path(location).expanduser()
         with_suffix = path.with_name(path.name + ".zip")

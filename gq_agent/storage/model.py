@@ -1,75 +1,118 @@
-"""Format version 1: which entry of the archive holds what."""
+"""Which entry of a model's archive holds what. Vectors and settings go by the names that the rule declares."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from gymnasium import spaces
 
-from gq_agent import checks
-from gq_agent.brain import Brain
-from gq_agent.core.memory import EPISODE_WINDOW
-from gq_agent.core.readout import Readout
-from gq_agent.core.weights import Weights
+from gq_agent.data.coverage import Coverage, CoverageReport, Habits
+from gq_agent.engine import survey
+from gq_agent.engine.state import AgentState, FitReport, pass_again, problem_of
+from gq_agent.engine.survey import Survey
+from gq_agent.engine.weights import Weights
+from gq_agent.engine.workspace import transition_type
+from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Encoder
+from gq_agent.features.feature_map import CompiledEncoder
 from gq_agent.features.grid import GridEncoder
-from gq_agent.features.observations import FunctionReader, Reader
-from gq_agent.features.wrappers import OneHotReader, OneHotSpace
-from gq_agent.offline.coverage import Coverage, CoverageReport
+from gq_agent.features.linear import LinearQ
+from gq_agent.features.packing import Arrays, pack_space, unpack_space
+from gq_agent.features.spaces import OneHotReader, OneHotSpace
+from gq_agent.features.state_values import AroundEncoder, StateEncoder
 from gq_agent.policies import Policy
-from gq_agent.schedules import Remaining
-from gq_agent.settings import Settings, count_actions, resolve
-from gq_agent.storage.archive import Arrays, Location, damage_reported, read_archive, write_archive
-from gq_agent.storage.spaces import pack_space, unpack_space
+from gq_agent.rules import Rule, as_rule
+from gq_agent.schedules import NEVER, Plan, Remaining, Schedule
+from gq_agent.settings import Settings, resolve
+from gq_agent.spaces.actions import Actions
+from gq_agent.spaces.observations import FunctionReader, Reader
+from gq_agent.storage import format_1
+from gq_agent.storage.archive import Location, damage_reported, read_archive, write_archive
+from gq_agent.support import checks
+from gq_agent.support.aliases import Json, Options
+from gq_agent.support.fingerprint import is_ours
 
-_COUNTS = ("steps", "draws", "episodes")
-_AMOUNTS = ("omega_scale", "largest_reward", "return_sum")
-_WINDOWS = ("returns", "lengths")
-_LARGEST = 1e300
+_LARGEST, _LARGEST_COUNT = 1e300, 2**62 + 2**61
+_POLICIES = ("target_policy", "behavior_policy")
+_FIXED = {"features", "theta0", "omega0", "action_levels"}  # what `load` cannot change
 
 
-def is_users_code(value: Any) -> bool:
-    if isinstance(value, Policy) and is_users_code(value.schedule):
+def _is_code(value: object) -> bool:
+    if isinstance(value, Policy) and _is_code(value.schedule):
         return True
-    foreign = dataclasses.is_dataclass(value) and not type(value).__module__.startswith("gq_agent.")
-    return callable(value) or isinstance(value, Remaining) or foreign
+    return (
+        callable(value) or isinstance(value, Remaining) or (isinstance(value, Policy | Schedule) and not is_ours(value))
+    )
 
 
-def users_code(brain: Brain) -> dict[str, Any]:
+def _innermost(encoder: Encoder) -> Encoder:
+    return _innermost(encoder.inner) if isinstance(encoder, AroundEncoder) else encoder
+
+
+def users_code(state: AgentState) -> Options:
     """The settings that are code, which a file never holds."""
-    found = {name: value for name, value in vars(brain.settings).items() if is_users_code(value)}
-    reader = brain.readout.reader
-    return found | ({"features": reader.function} if isinstance(reader, FunctionReader) else {})
+    found = {name: value for name, value in state.settings.values().items() if _is_code(value)}
+    reader, encoder = state.linear.reader, _innermost(state.linear.encoder)
+    if isinstance(reader, FunctionReader):
+        found["features"] = reader.function
+    elif isinstance(encoder, CompiledEncoder) or "kind" not in vars(type(encoder)):
+        found["features"] = encoder
+    return found
 
 
-def write_model(location: Location, brain: Brain, log_folder: str) -> None:
-    weights, encoder, status = brain.weights, brain.readout.encoder, brain.weights.status
-    arrays = {"theta": weights.theta, "omega": weights.stored_omega, **{name: status[name] for name in _WINDOWS}}
+def _status_entries(weights: Weights) -> Iterator[tuple[str, np.ndarray]]:
+    """Views of all that the status holds but the settings and the faults, which can be worked out again."""
+    status = weights.status_array
+    yield "status.scales", status["scales"]
+    for part in ("clock", "guard", "episodes"):
+        yield from ((f"status.{part}.{name}", status[part][name]) for name in status[part].dtype.names or ())
+    yield from ((f"status.rings.{name}", status["rings"][name]) for name in ("survey_at", "surveyed", "buffered"))
+
+
+def write_model(location: Location, state: AgentState, log_folder: str) -> None:
+    weights, encoder, settings = state.weights, state.linear.encoder, state.settings
+    arrays = {f"vectors.{name}": vector for name, vector in zip(weights.names, weights.stored, strict=True)}
+    arrays |= {name: view[0] for name, view in _status_entries(weights)}
     arrays |= {f"features.{name}": np.asarray(value) for name, value in encoder.arguments.items()}
-    arrays |= {f"unfinished.{name}": value for name, value in brain.unfinished.items()}
-    if isinstance(brain.settings.behavior_policy, np.ndarray):
-        arrays["behavior_policy"] = brain.settings.behavior_policy
-    if coverage := brain.coverage:
+    arrays |= {f"unfinished.{name}": value for name, value in state.unfinished.items()}
+    tables = {name: getattr(settings, name) for name in _POLICIES} | {"allowed_actions": settings.allowed}
+    arrays |= {name: table for name, table in tables.items() if isinstance(table, np.ndarray)}
+    if coverage := state.coverage:
         arrays |= {"coverage.taken": coverage.taken, "coverage.seen": coverage.seen}
         grid = coverage.grid.encoder.arguments if coverage.grid else {}
         arrays |= {f"coverage.grid.{name}": np.asarray(value) for name, value in grid.items()}
+        if habits := coverage.habits:
+            arrays |= {f"habits.grid.{name}": value for name, value in habits.linear.encoder.arguments.items()}
+            arrays |= {"habits.weights": habits.weights, "habits.caution": np.asarray(habits.caution)}
+    if state.survey:
+        arrays |= {
+            "survey.sources": state.survey.sources,
+            "survey.rows": state.survey.rows[: weights.rings["surveyed"]],
+        }
+    if settings.rule.revisit and state.buffer is not None:  # a batch that is under way; replay's buffer is not kept
+        arrays |= {f"batch.{name}": state.buffer[name] for name in state.buffer.dtype.names or ()}
     document = {
-        "algorithm": "greedy-gq" if weights.corrected else "q-learning",
+        "algorithm": settings.rule.name,
         "log_folder": log_folder,
-        "settings": brain.settings.describe(),
-        "pass_again": sorted(users_code(brain)),
-        "features": encoder.kind,
-        "observation_space": pack_space(brain.observation_space, arrays, "observation_space"),
-        "action_space": pack_space(brain.action_space, arrays, "action_space"),
-        "counters": {name: status[name].item() for name in _COUNTS + _AMOUNTS}
-        | {"horizon": weights.horizon, "first_norm": weights.first_norm, "predict_draws": brain.predict_rng.item()},
-        **{name: getattr(brain, name) for name in ("seed", "normalized", "wrapper", "online", "start", "defaulted")},
+        "settings": settings.describe(),
+        "pass_again": sorted({*users_code(state), *state.missing}),
+        "features": _innermost(encoder).kind if hasattr(_innermost(encoder), "kind") else None,
+        "observation_space": pack_space(state.linear.reader.space, arrays, "observation_space"),
+        "action_space": pack_space(state.actions.space, arrays, "action_space"),
+        "action_type": str(state.actions.space.dtype),
+        "action_levels": state.actions.n_levels,
+        "predict_draws": state.predict_draws.item(),
+        "review_due": state.survey and state.survey.due,
         "coverage": coverage and coverage.report,
+        **{
+            name: getattr(state, name)
+            for name in ("seed", "normalized", "wrapper", "online", "start", "defaulted", "plan", "fit")
+        },
     }
-    write_archive(location, document, arrays)
+    write_archive(location, document, {name: np.asarray(array) for name, array in arrays.items()})
 
 
 def _section(arrays: Arrays, prefix: str) -> Arrays:
@@ -80,104 +123,162 @@ def _plain_reader(space: spaces.Space) -> Reader:
     return OneHotReader(space) if isinstance(space, OneHotSpace) else Reader(space)
 
 
-def _features(document: dict[str, Any], arrays: Arrays, function: Any) -> tuple[Readout, spaces.Discrete]:
-    space, action_space = (unpack_space(document[name], arrays, name) for name in ("observation_space", "action_space"))
-    encoder = Encoder.kinds[document["features"]].rebuild(count_actions(action_space), _section(arrays, "features."))
-    reader = FunctionReader(space, function, encoder.layout.width) if function else _plain_reader(space)
-    assert isinstance(action_space, spaces.Discrete)
-    return Readout(reader, encoder), action_space
-
-
-def _stored_settings(document: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    """The settings that the file holds. Text is parsed here, so that a file cannot name another file."""
-    stored = {field.name: document["settings"][field.name] for field in dataclasses.fields(Settings)}
-    stored = {name: value for name, value in stored.items() if name not in document["pass_again"]}
-    if "behavior_policy" in stored:
-        stored["behavior_policy"] = (
-            arrays["behavior_policy"] if "behavior_policy" in arrays else Policy.parse(stored["behavior_policy"])
-        )
-    return stored
-
-
-def _coverage(report: list[Any], arrays: Arrays, readout: Readout) -> Coverage:
-    n_actions, grid = readout.encoder.layout.n_actions, None
-    if arguments := _section(arrays, "coverage.grid."):
-        reader = _plain_reader(readout.reader.space)
-        grid = Readout(reader, GridEncoder.rebuild(n_actions, arguments))
-    taken = arrays["coverage.taken"].reshape(n_actions) != 0
-    seen = arrays["coverage.seen"].reshape(grid.encoder.n_weights if grid else 0) != 0
-    if not taken.any():
-        raise ValueError("its coverage allows no action")
-    return Coverage(taken, grid, seen, CoverageReport(checks.number("share", report[0], high=1), *report[1:]))
-
-
-def _brain(
-    document: dict[str, Any],
-    arrays: Arrays,
-    readout: Readout,
-    action_space: spaces.Discrete,
-    settings: Settings,
-    corrected: bool,
-) -> Brain:
-    counters, size = document["counters"], (readout.encoder.n_weights,)
-    theta = checks.finite_array("theta", arrays["theta"], size, _LARGEST)
-    omega = checks.finite_array("omega", arrays["omega"], size, _LARGEST) if corrected else None
-    weights = Weights(settings, theta, omega, 0)
-    for name in _COUNTS:
-        weights.status[name] = checks.count(name, counters[name], 0, 2**62 + 2**61)
-    for name in _AMOUNTS:
-        weights.status[name] = checks.number(name, counters[name], -_LARGEST, _LARGEST)
-    for name in _WINDOWS:
-        weights.status[name] = checks.finite_array(name, arrays[name], (EPISODE_WINDOW,), _LARGEST)
-    checks.number("|omega_scale|", abs(counters["omega_scale"]), 1e-150, 1)
-    if not settings.regularization:  # it may have been switched off at `load`
-        weights.stored_omega *= weights.status["omega_scale"]
-        weights.status["omega_scale"] = 1.0
-    weights.horizon = checks.count("horizon", counters["horizon"], 0, 2**62)
-    weights.first_norm = checks.number("first_norm", counters["first_norm"], high=_LARGEST)
-    return Brain(
-        readout.reader.space,
-        action_space,
-        readout,
-        settings,
-        weights,
-        checks.count("seed", document["seed"], 0, 2**64),
-        np.array([checks.count("predict_draws", counters["predict_draws"], 0, 2**62 + 2**61)]),
-        bool(document["normalized"]),
-        document["wrapper"],
-        bool(document["online"]),
-        _coverage(document["coverage"], arrays, readout) if document["coverage"] else None,
-        dict(document["start"]),
-        list(map(str, document["defaulted"])),
-        _section(arrays, "unfinished."),
-    )
-
-
 class SavedModel:
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._document, self._arrays = read_archive(location)
+        self._document, self._arrays = document, _ = read_archive(location)
         with damage_reported(location):
-            self.corrected = {"greedy-gq": True, "q-learning": False}[self._document["algorithm"]]
-            self.log_folder = "/".join(re.findall(r"[^/\\:]*[^/\\:.]", self._document["log_folder"]))  # stays inside
-            self._needed = list(map(str, self._document["pass_again"]))
+            self._upgraded = document["version"] == 1
+            if self._upgraded:
+                format_1.upgrade(self._document, self._arrays)
+            self.steps = int(self._arrays["status.clock.steps"])
+            self.algorithm = str(document["algorithm"])
+            self.log_folder = "/".join(re.findall(r"[^/\\:]*[^/\\:.]", document["log_folder"]))  # stays inside
+            self._needed = list(map(str, document["pass_again"]))
 
-    def brain(self, changes: dict[str, Any]) -> Brain:
+    def rule(self, given: object) -> type[Rule]:
+        """The model's rule: `given`, or else the one of its name that has been defined in this process."""
+        try:
+            rule = as_rule(self.algorithm if given is None else given)
+        except ValueError:
+            raise ValueError(pass_again(f"{self._location} ({checks.brief(self.algorithm)})", ["algorithm"])) from None
+        if given is not None and rule.name != self.algorithm:
+            raise ValueError(f"{self._location} was made by {checks.brief(self.algorithm)}, not by {rule.name}")
+        return rule
+
+    def state(self, rule: type[Rule], changes: Options) -> AgentState:
         """`changes` holds the user's code, and any settings that are to differ."""
-        document, arrays, location = self._document, self._arrays, self._location
-        if missing := [name for name in self._needed if changes.get(name) is None]:
-            raise ValueError(
-                f"{location} was made with your own code as {' and '.join(missing)}, and a saved model "
-                f"holds no code. Pass it again: load(path, {', '.join(f'{name}=...' for name in missing)})"
-            )
-        if fixed := {"features", "theta0", "omega0", "seed"}.intersection(changes).difference(self._needed):
+        location, changes = self._location, {name: value for name, value in changes.items() if value is not None}
+        missing = [name for name in self._needed if name not in changes]
+        if "features" in missing:
+            raise ValueError(pass_again(location, missing))
+        if fixed := _FIXED.intersection(changes).difference(self._needed):
             raise ValueError(f"A saved model's {' and '.join(sorted(fixed))} cannot be changed")
         with damage_reported(location):
-            readout, action_space = _features(document, arrays, changes.get("features"))
-            stored = _stored_settings(document, arrays)
-            resolve({}, stored, readout.reader.space, readout)
-        settings = resolve(changes, stored, readout.reader.space, readout)  # now only the changes can be wrong
+            linear, actions = self._features(rule, changes.get("features"))
+            stored, problem = self._stored_settings(), problem_of(linear, actions)
+            defaulted = [str(name) for name in self._document["defaulted"] if name not in changes]
+            resolve(rule, {}, stored, problem)
+        settings = resolve(rule, changes, stored, problem)  # now only the changes can be wrong
+        settings = dataclasses.replace(settings, adapts_alpha="alpha" in defaulted)
         with damage_reported(location):
-            brain = _brain(document, arrays, readout, action_space, settings, self.corrected)
-        brain.defaulted = [name for name in brain.defaulted if changes.get(name) is None]
-        return brain
+            state = self._state(linear, actions, settings)
+        if "gamma" in changes:
+            state.weights.guard["low"] = state.weights.guard["high"] = 0.0
+            state.weights.allow_present_values(linear.encoder)
+        state.defaulted, state.missing = defaulted, missing
+        return state
+
+    def _features(self, rule: type[Rule], code: object) -> tuple[LinearQ, Actions]:
+        document, arguments = self._document, _section(self._arrays, "features.")
+        space, action_space = (
+            unpack_space(document[name], self._arrays, name) for name in ("observation_space", "action_space")
+        )
+        action_space.dtype = np.dtype(document.get("action_type", action_space.dtype))
+        if action_space.dtype.kind not in "biuf":
+            raise ValueError("its actions are not numbers")
+        actions = Actions(action_space, document["action_levels"])
+        n_actions = 1 if rule.state_values else actions.count
+        if code is None or callable(code):
+            encoder = Encoder.kinds[document["features"]](n_actions=n_actions, **arguments)  # type: ignore[arg-type]
+        else:
+            encoder = _innermost(choose_features(code, Observed(space), (n_actions,)).encoder)  # type: ignore[arg-type]
+            encoder = encoder.with_arguments(n_actions, **arguments)
+        reader = FunctionReader(space, code, encoder.layout.width) if callable(code) else _plain_reader(space)
+        return LinearQ(
+            reader, StateEncoder(encoder, actions.count) if rule.state_values else encoder, actions.heads
+        ), actions
+
+    def _stored_settings(self) -> Options:
+        """The settings that the file holds. Policies are parsed here, so that a file cannot name another file."""
+        stored = {name: value for name, value in self._document["settings"].items() if name not in self._needed}
+        stored.pop("allowed_actions", None)
+        for name in _POLICIES:
+            if name in stored:
+                stored[name] = self._arrays[name] if name in self._arrays else Policy.parse(stored[name])
+        if "allowed_actions" in self._arrays:
+            stored["allowed_actions"] = self._arrays["allowed_actions"] != 0
+        return stored
+
+    def _weights(self, names: tuple[str, ...], size: int) -> Weights:
+        weights = Weights(names, size)
+        for name in names:
+            if (vector := checks.finite_array(name, self._arrays[f"vectors.{name}"], (size,), _LARGEST)).any():
+                weights.assign(name, vector)
+        for name, view in _status_entries(weights):
+            if name in self._arrays or not self._upgraded:
+                counted = view.dtype.kind == "i"
+                checks.finite_array(name, self._arrays[name], view.shape[1:], _LARGEST_COUNT if counted else _LARGEST)
+                if counted and name != "status.guard.unanswered_at" and self._arrays[name] < 0:
+                    raise ValueError(f"{name} is negative")
+                view[0] = self._arrays[name]
+        checks.finite_array(
+            "1 / a vector's scale", 1 / np.maximum(np.abs(weights.status["scales"]), 1e-200), largest=1e150
+        )
+        return weights
+
+    def _grid(self, name: str, like: LinearQ) -> LinearQ | None:
+        arguments: Options = _section(self._arrays, f"{name}.grid.")
+        if not arguments:
+            return None
+        return LinearQ(_plain_reader(like.reader.space), GridEncoder(like.layout.n_actions, **arguments), like.heads)
+
+    def _coverage(self, linear: LinearQ) -> Coverage:
+        n_actions, report, grid = linear.layout.n_actions, self._document["coverage"], self._grid("coverage", linear)
+        habits = None
+        if grid and (features := self._grid("habits", linear)):
+            weights = checks.finite_array("habits", self._arrays["habits.weights"], (features.encoder.n_weights,))
+            habits = Habits(
+                features, weights, checks.number("caution", float(self._arrays["habits.caution"]), high=_LARGEST)
+            )
+        taken = self._arrays["coverage.taken"].reshape(n_actions) != 0
+        seen = self._arrays["coverage.seen"].reshape(grid.encoder.n_weights if grid else 0) != 0
+        if not taken.any():
+            raise ValueError("its coverage allows no action")
+        return Coverage(
+            taken, grid, seen, CoverageReport(checks.number("share", report[0], high=1), *report[1:]), habits
+        )
+
+    def _survey(self, width: int) -> Survey:
+        kept = Survey(self._arrays["survey.sources"].reshape(2, width).astype(np.int64))
+        rows = checks.finite_array("survey.rows", self._arrays["survey.rows"], largest=_LARGEST).reshape(-1, width)
+        kept.rows[: len(rows)], kept.due = (
+            rows[: survey.ROWS],
+            checks.count("review_due", self._document["review_due"], high=NEVER),
+        )
+        return kept
+
+    def _state(self, linear: LinearQ, actions: Actions, settings: Settings) -> AgentState:
+        document: Json = self._document
+        weights = self._weights(settings.rule.vectors, linear.encoder.n_weights)
+        weights.turn_knobs(settings, linear.encoder)
+        start, end, patience = document["plan"]
+        state = AgentState(
+            linear,
+            actions,
+            settings,
+            weights,
+            checks.count("seed", document["seed"], 0, 2**64),
+            np.array([checks.count("predict_draws", document["predict_draws"], 0, _LARGEST_COUNT)]),
+            bool(document["normalized"]),
+            document["wrapper"],
+            bool(document["online"]),
+            self._coverage(linear) if document["coverage"] else None,
+            FitReport(*document["fit"]) if document["fit"] else None,
+            self._survey(linear.reader.width) if document["review_due"] else None,
+            plan=Plan(
+                checks.count("plan", start, 0, end),
+                checks.count("plan", end, 0, NEVER),
+                checks.number("patience", patience, 1),
+            ),
+            start=dict(document["start"]),
+            unfinished=_section(self._arrays, "unfinished."),
+        )
+        if settings.allowed is not None and settings.allowed.shape != (linear.reader.n_states, actions.count):
+            raise ValueError("its allowed actions do not fit its spaces")
+        if batch := _section(self._arrays, "batch."):
+            kind = transition_type(batch["row"].dtype.str[1:], batch["row"].shape[1], len(actions.heads))
+            state.buffer = np.zeros(len(batch["reward"]), kind)
+            for name in kind.names or ():
+                state.buffer[name] = batch[name]
+        return state

@@ -2,50 +2,62 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from gq_agent.core.learner import Learner
-from gq_agent.core.memory import EXPLORATION
-from gq_agent.core.readout import Readout, backup
-from gq_agent.environments.anatomy import exact_model
-from gq_agent.finite.objective import Objective
-from gq_agent.finite.projection import Projection, feature_matrix
-from gq_agent.settings import Settings
+from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.state import AgentState
+from gq_agent.engine.workspace import BEHAVIOR, TARGET
+from gq_agent.environments.kinds import AnyEnv
+from gq_agent.environments.making import exact_model
+from gq_agent.exact.objective import Objective
+from gq_agent.exact.projection import Projection
+from gq_agent.policies import Policy
+from gq_agent.policies.heads import backup_by_heads
 
 _ESTIMATE_ITERATIONS = 20
 
 
-def exact_objective(env: Any, settings: Settings, readout: Readout) -> Objective | None:
-    """The objective of an agent with these settings on `env`, if its model is known."""
-    model = None if env is None or settings.action_masks else exact_model(env)
+def exact_objective(env: AnyEnv | None, state: AgentState) -> Objective | None:
+    """The objective of an agent on `env`, if its model is known."""
+    settings = state.settings
+    model = None if env is None or (settings.action_masks and settings.allowed is None) else exact_model(env)
     if model is None:
         return None
-    mdp, anatomy = model
-    features = anatomy.unwrapped_readout(readout)
-    if features is None or (anatomy.features and callable(settings.behavior_policy)):
+    mdp, wrapping = model
+    features = wrapping.unwrapped_features(state.linear)
+    if features is None or (
+        wrapping.features and (callable(settings.behavior_policy) or callable(settings.target_policy))
+    ):
         return None
     return Objective(
-        mdp, features, settings.behavior_policy, settings.target_policy, settings.gamma, anatomy.time_limit
+        mdp, features, settings.behavior_policy, settings.target_policy, settings.gamma, wrapping.time_limit
     )
+
+
+def omega_of(state: AgentState) -> np.ndarray | None:
+    return state.weights.vector("omega") if "omega" in state.weights.names else None
 
 
 class Exact:
     """The `exact/` tags."""
 
-    def __init__(self, objective: Objective, learner: Learner) -> None:
-        self._objective, self._weights = objective, learner.weights
+    def __init__(self, objective: Objective, state: AgentState) -> None:
+        self._objective, self._state = objective, state
         self.stride = 20 if objective.costly else 1  # by default, measured at one point in this many
 
     def expect(self, step: int) -> None:
         pass
 
     def measure(self) -> dict[str, float]:
-        weights = self._weights
-        omega = weights.omega[None] if weights.corrected else None
-        measured = self._objective.measure(weights.theta[None], omega, weights.rate(EXPLORATION))
+        theta, omega = self._state.weights.theta, omega_of(self._state)
+        measured = self._objective.measure(theta[None], None if omega is None else omega[None], self._state.exploration)
         return {f"exact/{name}": float(values[0]) for name, values in measured.items()}
+
+    def unexplained(self) -> float | None:
+        """J as a share of what it is for weights of 0, or None if that is 0."""
+        theta = self._state.weights.theta
+        now, at_zero = self._objective.measure(np.array([theta, 0 * theta]), None, self._state.exploration)["J"]
+        return float(now / at_zero) if at_zero > 0 else None
 
 
 class Estimate:
@@ -53,36 +65,59 @@ class Estimate:
 
     stride = 4
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner = learner
-        learner.keep_sample()
+    def __init__(self, lanes: Lanes) -> None:
+        self._lanes = lanes
+        lanes.keep_sample()
 
     def expect(self, step: int) -> None:
         """Have the transitions that lead up to `step` kept."""
-        self._learner.weights.status["record_from"] = step - self._learner.sample_size
+        self._lanes.weights.rings["sample_from"] = step - self._lanes.sample_size
 
-    def sample(self) -> tuple[np.ndarray, ...]:
-        """Rows, next rows, the next states' masks, actions, rewards and terminations."""
-        learner, spec = self._learner, self._learner.spec
-        recent = learner.memory.recent[: learner.weights.status["recorded"]]
-        before, after, rest = np.split(recent, [spec.row_width, 2 * spec.row_width], axis=1)
-        rows, next_rows = (np.ascontiguousarray(side[:, : spec.mask_start]) for side in (before, after))
-        return rows, next_rows, after[:, spec.mask_start : spec.behavior_start], *rest.T
+    def _fixed(self, role: int, rows: np.ndarray) -> np.ndarray:
+        """The probabilities of the fixed behaviour or target policy, for whole rows."""
+        form, tables = self._lanes.row, self._lanes.workspace.fixed
+        if form.supplies_behavior if role == BEHAVIOR else form.supplies_target:
+            return rows[:, form.behavior_start if role == BEHAVIOR else form.target_start :][:, : form.n_actions]
+        return tables[rows[:, 0].astype(int) if len(tables) > 1 else np.zeros(len(rows), int), role]
+
+    def _errors(self) -> tuple[Projection, np.ndarray, np.ndarray, np.ndarray] | None:
+        """The sample's projection, the weights in use, and its TD errors for θ and for weights of 0."""
+        lanes, form, settings = self._lanes, self._lanes.row, self._lanes.state.settings
+        sample, theta = lanes.workspace.sample[: lanes.weights.rings["sampled"]], lanes.weights.theta
+        if not len(sample):
+            return None
+        whole, next_whole = sample["row"].astype(float), sample["next_row"].astype(float)
+        rows, next_rows = (np.ascontiguousarray(side[:, : form.n_values]) for side in (whole, next_whole))
+        next_q = lanes.linear.values(next_rows, theta)
+        if form.masked:
+            next_q[next_whole[:, form.n_values : form.behavior_start] == 0] = -np.inf
+        target = settings.target_policy
+        next_values = backup_by_heads(
+            target if isinstance(target, Policy) else self._fixed(TARGET, next_whole), next_q, lanes.linear.heads
+        )[0]
+        phi, used = lanes.linear.matrix(rows, sample["action"])
+        errors = (
+            sample["reward"] + settings.gamma * np.where(sample["terminated"], 0.0, next_values) - phi @ theta[used]
+        )
+        ratios = np.ones(len(rows))
+        if settings.rule.state_values:
+            taken = np.arange(len(rows)), sample["action"][:, 0]
+            ratios = self._fixed(TARGET, whole)[taken] / self._fixed(BEHAVIOR, whole)[taken]
+        projection = Projection(phi, np.full(len(rows), 1 / len(rows)), _ESTIMATE_ITERATIONS)
+        return projection, used, (ratios * errors)[:, None], (ratios * sample["reward"])[:, None]
 
     def measure(self) -> dict[str, float]:
-        readout, weights, settings = self._learner.readout, self._learner.weights, self._learner.settings
-        rows, next_rows, masks, actions, rewards, terminated = self.sample()
-        if not len(rows):
+        if (found := self._errors()) is None:
             return {}
-        next_q = readout.values(next_rows, weights.theta)
-        if masks.size:
-            next_q[masks == 0] = -np.inf
-        next_values = np.where(terminated, 0.0, backup(settings.target_policy, next_q)[0])
-        phi, used = feature_matrix(readout, rows, actions)
-        errors = rewards + settings.gamma * next_values - phi @ weights.theta[used]
-        projection = Projection(phi, np.full(len(rows), 1 / len(rows)), _ESTIMATE_ITERATIONS)
-        measured = {"estimate/J": float(projection.objective(errors[:, None])[0][0])}
-        if weights.corrected:
-            gap = projection.tracking_error(errors[:, None], weights.omega[used, None])
-            measured["estimate/tracking_error"] = float(gap[0])
+        projection, used, errors, _ = found
+        measured = {"estimate/J": float(projection.objective(errors)[0][0])}
+        if (omega := omega_of(self._lanes.state)) is not None:
+            measured["estimate/tracking_error"] = float(projection.tracking_error(errors, omega[used, None])[0])
         return measured
+
+    def unexplained(self) -> float | None:
+        """As `Exact`'s, but None unless the sample is large enough beside its features for noise not to decide."""
+        if (found := self._errors()) is None or 20 * len(found[1]) > len(found[2]):
+            return None
+        now, at_zero = found[0].objective(np.hstack(found[2:]))[0]
+        return float(now / at_zero) if at_zero > 0 else None

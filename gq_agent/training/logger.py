@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import numbers
-import os
 import time
+import weakref
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
+
+from gq_agent.support.aliases import SB3, Options, PathLike
 
 _FLOAT32_MAX = 3.4028234e38
 
 
-def new_folder(parent: str | os.PathLike[str], name: str) -> Path:
+def new_folder(parent: PathLike, name: str) -> Path:
     """Make `parent/name_N`, with the first N past those that exist. Two processes never get the same one."""
     parent = Path(parent).expanduser()
     parent.mkdir(parents=True, exist_ok=True)
@@ -35,29 +36,37 @@ def _last_number(parent: Path, name: str) -> int:
 
 
 class EventFile:
-    """Scalars in a TensorBoard event file. Each write is on disk when it returns."""
+    """Scalars in a TensorBoard event file, which is opened at the first write."""
 
     def __init__(self, folder: Path) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        self._event, self._records = Event, RecordWriter
-        folder.mkdir(parents=True, exist_ok=True)
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)  # TensorBoard reads files in order of name
-        self.path = folder / f"events.out.tfevents.{seconds}.{nanoseconds:09d}.{os.getpid()}"
-        self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
-
-    def _append(self, event: Any) -> None:
-        record = io.BytesIO()
-        self._records(record).write(event.SerializeToString())
-        with self.path.open("ab") as file:
-            file.write(record.getvalue())
+        self._folder = folder
+        self._writer: SB3 = None
 
     def write(self, step: int, scalars: dict[str, float]) -> None:
-        event = self._event(wall_time=time.time(), step=step)
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        event = Event(wall_time=time.time(), step=step)
         for tag, value in scalars.items():
             event.summary.value.add(tag=tag, simple_value=value if abs(value) < _FLOAT32_MAX else value * float("inf"))
-        self._append(event)
+        self._add(event)
+
+    def forget_after(self, step: int) -> None:
+        """Have TensorBoard drop the later points, which a killed run logged after its last checkpoint."""
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+
+        self._add(Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def _add(self, event: object) -> None:
+        from tensorboard.summary.writer import event_file_writer  # by its module, where Weights & Biases hooks in
+
+        if self._writer is None:
+            self._writer = event_file_writer.EventFileWriter(str(self._folder), max_queue_size=1_000, flush_secs=1)
+            weakref.finalize(self, self._writer.close)
+        self._writer.add_event(event)
+
+    def flush(self) -> None:
+        if self._writer is not None:
+            self._writer.flush()
 
 
 class Logger:
@@ -67,16 +76,17 @@ class Logger:
     """
 
     def __init__(self, folder: Path | None = None, verbose: int = 0) -> None:
-        self.dir, self._verbose = folder and str(folder), verbose
-        self._events = EventFile(folder) if folder else None
-        self.name_to_value: dict[str, Any] = defaultdict(float)
+        self.dir, self.verbose = folder and str(folder), verbose
+        self.events = EventFile(folder) if folder else None
+        self.name_to_value: Options = defaultdict(float)
+        self.output_formats: list[SB3] = []  # Stable-Baselines3's writers, each of which gets every dump too
         self._counts: dict[str, int] = defaultdict(int)
-        self._excluded: dict[str, Any] = {}
+        self._excluded: dict[str, str | tuple[str, ...]] = {}
 
     def get_dir(self) -> str | None:
         return self.dir or None
 
-    def record(self, key: str, value: Any, exclude: str | tuple[str, ...] | None = None) -> None:
+    def record(self, key: str, value: object, exclude: str | tuple[str, ...] | None = None) -> None:
         self.name_to_value[key], self._excluded[key] = value, exclude or ()
 
     def record_mean(self, key: str, value: float | None, exclude: str | tuple[str, ...] | None = None) -> None:
@@ -94,19 +104,32 @@ class Logger:
         return {key: float(value) for key, value in scalars.items() if isinstance(value, numbers.Real)}
 
     def dump(self, step: int = 0) -> None:
-        if self._events and (scalars := self.scalars("tensorboard")):
-            self._events.write(step, scalars)
-        if self._verbose and self.name_to_value:
+        if self.events and (scalars := self.scalars("tensorboard")):
+            self.events.write(step, scalars)
+        excluded = {key: (names,) if isinstance(names, str) else names for key, names in self._excluded.items()}
+        for output in self.output_formats:
+            output.write(dict(self.name_to_value), excluded, step)
+        if self.verbose and self.name_to_value:
             self.info(f"step {step:,}:", *(f" {key} {value:.4g}" for key, value in self.scalars("stdout").items()))
         for pending in (self.name_to_value, self._counts, self._excluded):
             pending.clear()
 
-    def info(self, *words: Any) -> None:
-        if self._verbose:
+    def flush(self) -> None:
+        """Put all that has been dumped on disk."""
+        if self.events:
+            self.events.flush()
+
+    close = flush
+
+    def info(self, *words: object) -> None:
+        if self.verbose:
             print(*words)
 
     log = warn = error = info
 
-    def debug(self, *words: Any) -> None:
-        if self._verbose > 1:
+    def debug(self, *words: object) -> None:
+        if self.verbose > 1:
             print(*words)
+
+
+AnyLogger: TypeAlias = Logger | SB3

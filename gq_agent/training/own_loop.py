@@ -2,80 +2,117 @@
 
 from __future__ import annotations
 
-import operator
-from typing import Any
-
 import numpy as np
-from gymnasium import spaces
 
-from gq_agent import checks
-from gq_agent.core import loops
-from gq_agent.core.learner import Learner
-from gq_agent.features.observations import INTEGERS
+from gq_agent.data.transitions import SHARED_ARRAY
+from gq_agent.engine import loops
+from gq_agent.engine.lanes import Lanes
+from gq_agent.spaces.observations import INTEGERS
+from gq_agent.support import checks
+from gq_agent.support.aliases import Action, Observation
 
 _REALS = (float, np.floating, np.integer)
 _FLAGS = (bool, np.bool_, int, np.integer, float, np.floating)
+_MUTABLE = (np.ndarray, dict, list)
 
 
-def _is_flag(value: Any) -> bool:
+def _is_flag(value: object) -> bool:
     return isinstance(value, _FLAGS) or (type(value) is np.ndarray and isinstance(value[()], _FLAGS))
 
 
-class OwnLoop:
-    def __init__(self, learner: Learner, action_space: spaces.Discrete) -> None:
-        self.learner, self._weights, self._space = learner, learner.weights, action_space
-        self._first_action, self._n_actions = int(action_space.start), int(action_space.n)
-        self._inbox, self._shape = list(learner.memory.inbox), learner.plain_shape
-        self._choose = learner.bind(loops.first_action(learner.spec), True)
-        self._learn = learner.bind(loops.given_transition(learner.spec), 0, 0.0, False, False)
+def _share_memory(first: Observation, second: Observation) -> bool:
+    if type(first) is np.ndarray and type(second) is np.ndarray:
+        return first is second or (
+            (first.base is not None or second.base is not None) and np.shares_memory(first, second)
+        )
+    if type(first) is dict and type(second) is dict:
+        return first is second or any(_share_memory(part, second.get(key)) for key, part in first.items())
+    return first is second and type(first) is list
 
-    def _deliver(self, slot: int, observation: Any, mask: Any, terminal: bool = False) -> None:
+
+class OwnLoop:
+    def __init__(self, lanes: Lanes) -> None:
+        self.lanes, self._state, self._actions = lanes, lanes.state, lanes.state.actions
+        self._shape, self._needs_next_action = lanes.plain_shape, lanes.spec.rule.needs_next_action
+        self._inbox = [row.reshape(self._shape) if self._shape else row for row in lanes.inbox]
+        self._n_heads = len(self._actions.heads)
+        self._choices = np.tile(self._actions.head_starts, 2)  # a's, then a′'s
+        self._acted_on: Observation = None  # the observation whose row `act` left in the inbox
+        self._shared: Observation = None  # the last that came as both s and s′
+        self._bind()
+
+    def _bind(self) -> None:
+        self._choose = self.lanes.bind(loops.first_action, (), True)
+        self._learn = self.lanes.bind(loops.given_transition, (), self._choices, 0.0, False, False)
+        self._linear = self._state.linear
+
+    def _keep_to_schedule(self) -> None:
+        state = self._state
+        if state.weights.steps >= state.knot:
+            state.pass_knot()
+        if state.linear is not self._linear:
+            self._bind()
+
+    def _deliver(self, slot: int, observation: Observation, mask: object, terminal: bool = False) -> None:
         if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype.kind == "f":
             self._inbox[slot][...] = observation
         elif self._shape == () and type(observation) in INTEGERS and abs(observation) < 2**31:
             self._inbox[slot][0] = observation
         else:
-            self.learner.deliver(slot, observation, mask, terminal)
+            self.lanes.deliver(slot, observation, mask, terminal)
 
-    def _keep_to_schedule(self) -> None:
-        if self._weights.steps >= self._weights.knot:
-            self._weights.follow_schedules()
-
-    def act(self, observation: Any, mask: Any) -> int:
+    def act(self, observation: Observation, mask: object) -> Action:
         self._keep_to_schedule()
+        self._acted_on = None
         self._deliver(0, observation, mask)
-        action = self._choose(True)
-        if action < 0:
-            raise self.learner.error(action)
-        return action + self._first_action
+        choice = self._choose(True)
+        if choice < 0:
+            raise self.lanes.error(choice)
+        self._acted_on, first = observation, self._actions.first
+        return choice + first if first is not None else self._actions.one_to_env(choice, self.lanes.choices)
+
+    def _deliver_changed_in_place(self, observation: Observation, mask: object) -> None:
+        """s has been overwritten by s′. If `act` has just read it, its row is still in the inbox."""
+        if observation is self._acted_on and not self._needs_next_action:
+            return
+        last_row = self.lanes.inbox[1].copy()
+        self._deliver(0, observation, mask)
+        if _share_memory(observation, self._shared) and not np.array_equal(last_row, self.lanes.inbox[0]):
+            raise ValueError(f"In this transition, {SHARED_ARRAY}")
+        self._shared = observation
 
     def update(
         self,
-        observation: Any,
-        action: Any,
-        reward: Any,
-        next_observation: Any,
-        terminated: Any,
-        truncated: Any,
-        mask: Any,
-        next_mask: Any,
+        observation: Observation,
+        action: Action,
+        reward: float,
+        next_observation: Observation,
+        terminated: bool,
+        truncated: bool,
+        mask: object,
+        next_mask: object,
+        next_action: Action,
     ) -> None:
-        try:
-            index = operator.index(action) - self._first_action
-        except TypeError:
-            index = -1
-        if not 0 <= index < self._n_actions:
-            raise ValueError(f"The action {checks.brief(action)} is not in {self._space}")
+        choice = self._actions.choice(action)
+        self._choices[0 if self._n_heads == 1 else slice(self._n_heads)] = choice
         if not (isinstance(reward, _REALS) or (type(reward) is int and abs(reward) < 2**63)):
             reward = float(checks.finite_array("reward", reward, ()))
         if not (_is_flag(terminated) and _is_flag(truncated)):
             raise TypeError(
                 f"terminated and truncated must be True or False, not {checks.brief((terminated, truncated))}"
             )
+        if self._needs_next_action and not terminated:
+            if next_action is None:
+                raise ValueError(f"{self.lanes.spec.rule.title} needs next_action: choose it with act(next_obs) first")
+            self._choices[self._n_heads :] = self._actions.choice(next_action)
         self._keep_to_schedule()
-        self._deliver(0, observation, mask)
+        if isinstance(observation, _MUTABLE) and _share_memory(observation, next_observation):
+            self._deliver_changed_in_place(observation, mask)
+        else:
+            self._deliver(0, observation, mask)
+        self._acted_on = None
         self._deliver(1, next_observation, next_mask, bool(terminated))
-        if self.learner.spec.masked and mask is not None and not self._inbox[0][self.learner.spec.mask_start + index]:
+        if mask is not None and not self.lanes.inbox[0, self.lanes.row.n_values + choice]:
             raise ValueError(f"The action {action} is masked")
-        if fault := self._learn(index, reward, terminated, truncated):
-            raise self.learner.error(fault)
+        if fault := self._learn(self._choices, reward, terminated, truncated):
+            raise self.lanes.error(fault)

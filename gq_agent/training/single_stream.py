@@ -1,130 +1,140 @@
-"""A single environment and a learner, moving forward together."""
+"""A single environment and an agent, moving forward together."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from gq_agent import checks
-from gq_agent.core import loops
-from gq_agent.core.learner import Learner
-from gq_agent.core.readout import Readout
-from gq_agent.core.weights import NEVER, Weights
-from gq_agent.environments.anatomy import Anatomy
-from gq_agent.environments.vector import ending_info, mask_of
-from gq_agent.features.observations import INTEGERS
-from gq_agent.settings import Settings
-from gq_agent.training.run import OnStep
+from gq_agent.engine import loops
+from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.state import AgentState
+from gq_agent.environments.compiled import CompiledEnv
+from gq_agent.environments.making import OLD_API
+from gq_agent.environments.masks import mask_of
+from gq_agent.environments.vector import ending_info
+from gq_agent.environments.wrapping import Wrapping
+from gq_agent.schedules import NEVER
+from gq_agent.spaces.batches import map_leaves
+from gq_agent.spaces.observations import INTEGERS
+from gq_agent.support import checks
+from gq_agent.support.aliases import Info, Observation
+from gq_agent.training.driver import OnStep
 
 
-def _bad_reward(reward: Any) -> ValueError:
+def _bad_reward(reward: object) -> ValueError:
     return ValueError(f"A step must return a number as its reward and two flags; the reward was {checks.brief(reward)}")
 
 
 class SingleStream:
     """One environment: in the fused loop where that is faithful, else one compiled call a step."""
 
-    def __init__(self, env: gym.Env, weights: Weights, settings: Settings, readout: Readout) -> None:
-        self.env, self.anatomy = env, Anatomy.of(env)
-        self._first_action = int(env.action_space.start)  # type: ignore[attr-defined]
+    def __init__(self, env: gym.Env, state: AgentState) -> None:
+        self.env, self._wrapping, settings = env, Wrapping.of(env), state.settings
+        self._compiled, self._actions = self._wrapping.compiled, state.actions
         # Learning from the observations under a feature wrapper lets the fused loop stand in for it.
-        direct = self.anatomy.compiled and not callable(settings.behavior_policy)
-        inner = self.anatomy.unwrapped_readout(readout) if direct else None
-        self._wrapper = self.anatomy.features if inner else None
-        self.learner = Learner(weights, settings, inner or readout, 1, settings.action_masks)
-        # Whether the compiled state alone gives the learner's row.
-        self._in_step = bool(inner and self.learner.reader.is_own_row and not settings.action_masks)
-        self.fused = self._in_step and self.anatomy.fusable
+        direct = self._compiled and not (callable(settings.behavior_policy) or callable(settings.target_policy))
+        inner = self._wrapping.unwrapped_features(state.linear) if direct else None
+        self._wrapper = self._wrapping.features if inner else None
+        self.lanes = Lanes(state, 1, settings.action_masks, linear=inner if self._wrapper else None)
+        # Whether the compiled state alone gives the lane's row.
+        self._in_step = bool(inner and inner.reader.is_own_row and not settings.action_masks)
+        self.fused = self._in_step and self._wrapping.fusable
         self.started = False
 
     def start(self, seed: int | None) -> None:
         self.started = False
-        self.learner.begin_episodes()
-        self._deliver(*self.env.reset(seed=seed))
+        self.lanes.begin_episodes()
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            raise (TypeError(OLD_API) if "'seed'" in str(error) else error) from None
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError(OLD_API)
+        self._deliver(*result)
         self.started = True
 
-    def _deliver(self, observation: Any, info: dict[str, Any], terminal: bool = False) -> None:
-        mask = mask_of(self.env, info) if self.learner.spec.masked and not terminal else None
-        self.learner.deliver(0, self._wrapper.raw_observation if self._wrapper else observation, mask, terminal)
+    def _deliver(self, observation: Observation, info: Info, terminal: bool = False) -> None:
+        mask = mask_of(self.env, info) if self.lanes.spec.masks_supplied and not terminal else None
+        self.lanes.deliver(0, self._wrapper.raw_observation if self._wrapper else observation, mask, terminal)
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         try:
-            return self._fuse(n_steps) if self.fused and on_step is None else self._step(n_steps, on_step)
+            if self.fused and self._compiled and on_step is None:
+                return self._fuse(self._compiled, n_steps)
+            return self._step(n_steps, on_step)
         except BaseException:
             self.started = False  # the environment and the lane may now disagree
             raise
 
-    def _fuse(self, n_steps: int) -> bool:
-        base, learner = self.anatomy.base, self.learner
-        arguments = base.simulation, self.anatomy.time_limit or NEVER, n_steps
-        fault = learner.bind(loops.fused(learner.spec, base.simulator), *arguments)(*arguments)
-        if fault:
-            raise learner.error(fault)
+    def _fuse(self, base: CompiledEnv, n_steps: int) -> bool:
+        arguments = base.simulation, self._wrapping.time_limit or NEVER, n_steps
+        if fault := self.lanes.bind(loops.fused, (base.simulator,), *arguments)(*arguments):
+            raise self.lanes.error(fault)
         self._catch_up()
         return True
 
     def unfinished(self) -> dict[str, np.ndarray]:
         """What `resume` needs. Only a compiled environment's episode can be saved."""
-        if not (self.started and self.anatomy.compiled):
+        if not (self.started and self._compiled):
             return {}
-        simulation = self.anatomy.base.simulation
-        return {"state": simulation.state, "rng": simulation.rng, "env": self._identity(), **self.learner.episode()}
+        state, _, rng, _ = self._compiled.simulation
+        return {"state": state, "rng": rng, "env": _identity(self._compiled), **self.lanes.episode()}
 
     def resume(self, saved: dict[str, np.ndarray]) -> None:
         """Go on from a saved episode, if it is one of this environment's."""
-        if self._in_step and np.array_equal(saved.get("env", ()), self._identity()):
-            self.anatomy.base.state, self.anatomy.base.simulation.rng[:] = saved["state"], saved["rng"]
-            self.learner.resume_episode(saved)
+        base = self._compiled
+        if self._in_step and base and np.array_equal(saved.get("env", ()), _identity(base)):
+            base.state, base.simulation.rng[:] = saved["state"], saved["rng"]
+            self.lanes.resume_episode(saved)
             self._catch_up()
-
-    def _identity(self) -> np.ndarray:
-        base = self.anatomy.base
-        return np.frombuffer(f"{type(base).__name__}{base.simulation.state.shape}".encode(), np.uint8)
 
     def _catch_up(self) -> None:
         """Tell Python's side where the compiled environment has got to."""
-        for limit in self.anatomy.limits:
-            limit._elapsed_steps = self.learner.memory.lanes["episode_length"].item()
+        for limit in self._wrapping.limits:
+            limit._elapsed_steps = self.lanes.workspace.lanes["episode_length"].item()
 
     def _step(self, n_steps: int, on_step: OnStep | None) -> bool:
-        learner, env, first_action = self.learner, self.env, self._first_action
-        choose = learner.bind(loops.first_action(learner.spec), False)
-        learn = learner.bind(loops.single_step(learner.spec), 0.0, False, False)
-        step, inbox = env.step, learner.memory.inbox[0]
-        shape = None if self._wrapper else learner.plain_shape
-        if self._in_step:
-            learner.deliver(0, self.anatomy.base.observe())
-        going, action = True, choose(False)
+        lanes, env, actions, first_action = self.lanes, self.env, self._actions, self._actions.first
+        choose = lanes.bind(loops.first_action, (), False)
+        learn = lanes.bind(loops.single_step, (), 0.0, False, False)
+        step, inbox = env.step, lanes.inbox[0]
+        shape = None if self._wrapper else lanes.plain_shape
+        copied = inbox.reshape(shape) if shape else inbox
+        if self._in_step and self._compiled:
+            lanes.deliver(0, self._compiled.observe())
+        going, choice = True, choose(False)
         for _ in range(n_steps):
-            if action < 0:
+            if choice < 0:
                 break
-            taken = action + first_action
-            observation, reward, terminated, truncated, info = step(taken)
+            action = choice + first_action if first_action is not None else actions.one_to_env(choice, lanes.choices)
+            result = step(action)
+            try:
+                observation, reward, terminated, truncated, info = result
+            except ValueError:
+                raise TypeError(OLD_API) from None
             if shape and type(observation) is np.ndarray and observation.shape == shape:
-                inbox[...] = observation
+                copied[...] = observation
             elif shape == () and type(observation) in INTEGERS:
                 inbox[0] = observation
             else:
                 self._deliver(observation, info, terminated)
             try:
-                action = learn(reward, terminated, truncated)
+                choice = learn(reward, terminated, truncated)
             except (TypeError, ValueError):
                 raise _bad_reward(reward) from None
-            if (terminated or truncated) and action >= 0:
+            if (terminated or truncated) and choice >= 0:
                 if "episode" in info:
-                    learner.weights.amend_episode(0, info["episode"])
+                    lanes.weights.amend_episode(0, info["episode"])
                 if on_step:
                     info = info | ending_info(observation, terminated)
                 observation, reset_info = env.reset()
                 self._deliver(observation, reset_info)
-                action = choose(False)
-            if on_step and action >= 0:
+                choice = choose(False)
+            if on_step and choice >= 0:
                 going = on_step(
                     {
-                        "actions": np.array([taken]),
-                        "new_obs": _as_batch(observation),
+                        "actions": np.array([action]),
+                        "new_obs": map_leaves(lambda part: np.array([part]), observation),
                         "rewards": np.array([reward], float),
                         "dones": np.array([terminated or truncated]),
                         "infos": [info],
@@ -132,12 +142,10 @@ class SingleStream:
                 )
                 if not going:
                     break
-        if action < 0:
-            raise learner.error(action)
+        if choice < 0:
+            raise lanes.error(choice)
         return going
 
 
-def _as_batch(observation: Any) -> Any:
-    if isinstance(observation, dict):
-        return {key: _as_batch(part) for key, part in observation.items()}
-    return tuple(map(_as_batch, observation)) if isinstance(observation, tuple) else np.array([observation])
+def _identity(base: CompiledEnv) -> np.ndarray:
+    return np.frombuffer(f"{type(base).__name__}{base.simulation.state.shape}".encode(), np.uint8)

@@ -1,0 +1,207 @@
+"""The agents that learn action values, and so a policy."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gq_agent.agents.base import BaseAgent
+from gq_agent.data.coverage import CoverageReport
+from gq_agent.data.transitions import MinariDataset, Transitions
+from gq_agent.engine.state import FitReport
+from gq_agent.environments.making import EnvLike
+from gq_agent.features.choice import FeaturesLike
+from gq_agent.policies.choice import PolicyLike
+from gq_agent.rules import Rule, RuleLike
+from gq_agent.rules.greedy_gq import GreedyGQ
+from gq_agent.rules.q_learning import QLearning
+from gq_agent.schedules import Rate
+from gq_agent.support import checks
+from gq_agent.support.aliases import Action, Observation, PathLike
+from gq_agent.training.callbacks import Callbacks, MaybeCallback
+from gq_agent.training.offline import FIT, OfflineRun, choose_method
+
+
+class Agent(BaseAgent):
+    """Learns linear action values Q(s,a) = θ·φ(s,a) by any update rule.
+
+    None means what the environment brings, or else what suits its spaces; `settings` shows the outcome.
+
+    Args:
+        env: A name that `--env` takes, a `FiniteMDP`, a Gymnasium `Env` or `VectorEnv`, or a
+            Stable-Baselines3 `VecEnv`. None for `learn_offline`.
+        features: A `FeatureMap` such as `Tiles(...)`, an (S, A, N) array, or a function from observation to vector.
+        target_policy: The policy to learn: `Greedy()`, `EpsilonGreedy(ε)`, `Softmax(σ)` or `Mellowmax(τ)`. Or a
+            fixed one to evaluate: "uniform", an (S, A) or (A,) array, or a function from observation to probabilities.
+        behavior_policy: The policy to act by, in any of those forms.
+        gamma: The discount γ.
+        alpha: θ's step size: a number, a schedule, or a function of the share of the run that remains.
+        beta: ω's step size, likewise. Giving it, or `regularization`, turns the guard off.
+        trace_decay: λ.
+        regularization: κ, by which ω shrinks. Above 0, Greedy-GQ is QRC.
+        theta0: The first θ: a vector, or one number for every weight.
+        omega0: The first ω, likewise.
+        seed: Seeds the environment, acting and `predict`, each with a stream of its own.
+        tensorboard_log: The folder in which each run makes a folder of TensorBoard events.
+        verbose: 1 prints the settings and each logged point.
+        action_masks: Whether `learn` honours `info["action_mask"]` and the environment's `action_masks()`.
+        algorithm: A rule's name, such as "sarsa", or a `Rule` of your own. By default "greedy-gq".
+        radius: After each update, project θ and ω onto the ball of this radius.
+        sampling: "independent" draws each transition afresh from the behaviour policy's long-run distribution,
+            in place of following a "trajectory". It needs a known model.
+        replay: Replayed updates for each step of the environment. 0 turns replay off.
+        action_levels: How many values each dimension of a continuous action is cut into.
+        device: Ignored: there is only the CPU.
+        **rule_settings: The rule's own rates and constants, such as `batch_size`.
+    """
+
+    _default_rule = GreedyGQ.name
+
+    @classmethod
+    def _runs(cls, rule: type[Rule]) -> bool:
+        return not rule.state_values
+
+    def __init__(
+        self,
+        env: EnvLike | None = None,
+        features: FeaturesLike | None = None,
+        target_policy: PolicyLike | None = None,
+        behavior_policy: PolicyLike | None = None,
+        gamma: float | None = None,
+        alpha: Rate | None = None,
+        beta: Rate | None = None,
+        trace_decay: float | None = None,
+        regularization: float | None = None,
+        theta0: ArrayLike | None = None,
+        omega0: ArrayLike | None = None,
+        seed: int | None = None,
+        tensorboard_log: PathLike | None = None,
+        verbose: int = 0,
+        action_masks: bool | None = None,
+        *,
+        algorithm: RuleLike | None = None,
+        radius: float | None = None,
+        sampling: str | None = None,
+        replay: float | None = None,
+        action_levels: int | None = None,
+        device: object = None,
+        **rule_settings: Rate,
+    ) -> None:
+        chosen = {
+            "features": features,
+            "target_policy": target_policy,
+            "behavior_policy": behavior_policy,
+            "gamma": gamma,
+            "alpha": alpha,
+            "beta": beta,
+            "trace_decay": trace_decay,
+            "regularization": regularization,
+            "theta0": theta0,
+            "omega0": omega0,
+            "action_masks": action_masks,
+            "radius": radius,
+            "sampling": sampling,
+            "replay": replay,
+            "action_levels": action_levels,
+        }
+        super().__init__(env, algorithm, chosen | rule_settings, seed, tensorboard_log, verbose)
+
+    @property
+    def coverage(self) -> CoverageReport | None:
+        """What the last logged data covered, while `predict` keeps to it."""
+        state = self._learner.known_state
+        return state.coverage.report if state and state.coverage else None
+
+    @property
+    def fit(self) -> FitReport | None:
+        """How `learn_offline` last learnt, and whether that converged."""
+        state = self._learner.known_state
+        return state.fit if state else None
+
+    def predict(
+        self,
+        observation: Observation,
+        state: None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = True,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[Action, None]:
+        """The greedy action, or else a draw from the target policy, for one observation or a batch.
+
+        `state` and `episode_start` are unused, and the second result is None, as for any
+        Stable-Baselines3 model without memory.
+        """
+        known = self._learner.state
+        rows, batched = known.linear.reader.rows(observation)
+        choices = known.decide(observation, rows, deterministic, action_masks)
+        return known.actions.to_env(choices) if batched else known.actions.one_to_env(
+            choices[0, 0], lambda: choices
+        ), None
+
+    def q_values(self, obs: Observation) -> np.ndarray:
+        """Q(s, ·): shape (A,) for one observation, (n, A) for a batch."""
+        linear = self._learner.state.linear
+        rows, batched = linear.reader.rows(obs)
+        values = linear.values(rows, self.theta)
+        return values if batched else values[0]
+
+    def learn_offline(
+        self,
+        data: Transitions | str | MinariDataset,
+        epochs: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int | None = None,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+        cautious: bool = True,
+        method: str | None = None,
+    ) -> Self:
+        """Learn from logged transitions. `fit` then says how that went; the other arguments are as for `learn`.
+
+        Args:
+            data: `Transitions`, a Minari dataset, or the id of a local one.
+            epochs: Make this many passes of the update rule over the data.
+            cautious: Keep V̄ and `predict` to the actions that the data supports. `coverage` says how many those are.
+            method: "least-squares" fits the values until they converge, choosing their capacity by held-out
+                episodes. "passes" runs the update rule: by default about five million updates, in at most 200
+                epochs. The default is the fit, unless you chose epochs, step sizes, a trace or another rule.
+        """
+        callbacks = Callbacks(callback, self)
+        if callbacks.per_step:
+            raise ValueError("learn_offline has no environment steps to call back on. Use Periodic(function).")
+        data = data if isinstance(data, Transitions) else Transitions.from_minari(data)
+        epochs, interval = checks.optional_count("epochs", epochs), checks.optional_count("log_interval", log_interval)
+        self._refuse_overrides("update")
+        self._learner.adopt_spaces(data)
+        state = self._learner.state
+        state.require_code()
+        method, run = choose_method(state, method, epochs), OfflineRun(state, data, cautious)
+        self._learner.forget_loops()
+        stream, n_steps = run.fit() if method == FIT else run.passes(epochs)
+        state.plan_run(n_steps, reset_num_timesteps)
+        self._train(stream, state.plan.end, callbacks, interval, tb_log_name, reset_num_timesteps, progress_bar)
+        return self
+
+
+class GreedyGQAgent(Agent):
+    """An `Agent` that runs Greedy-GQ (Maei et al. 2010; Wang and Zou 2020).
+
+    With neither `beta` nor `regularization`, a guard brings in the correction only when values stray.
+    """
+
+    @classmethod
+    def _runs(cls, rule: type[Rule]) -> bool:
+        return issubclass(rule, GreedyGQ)
+
+
+class QLearningAgent(Agent):
+    """An `Agent` that runs Q-learning. It has no ω, so `beta`, `regularization` and `omega0` have no effect."""
+
+    _default_rule = QLearning.name
+
+    @classmethod
+    def _runs(cls, rule: type[Rule]) -> bool:
+        return issubclass(rule, QLearning)

@@ -1,0 +1,197 @@
+"""Algorithms side by side, on the same seeds."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gq_agent.commands.grids import DEFAULT_STEPS, landscapes, settings_for
+from gq_agent.environments.making import EnvLike
+from gq_agent.reporting.intervals import caveats, interval
+from gq_agent.reporting.report import Report, Table
+from gq_agent.rules import RuleLike
+from gq_agent.runs.jobs import DIVERGED, FAILED, POINTS, Job, portable_env
+from gq_agent.runs.names import DQN, env_label, find_algorithm, name_of, safe_name, title_of
+from gq_agent.runs.results import LOWER_IS_BETTER, JobResults, Results
+from gq_agent.runs.runner import run_jobs, seed_list
+from gq_agent.schedules import Rate, as_schedule
+from gq_agent.support.aliases import Json, Options, PathLike
+from gq_agent.training.logger import EventFile, new_folder
+
+_DQN_RATE = 1e-3
+_REGULARIZED = (("greedy-gq", "qrc"), ("tdc", "tdrc"))  # where both are compared, κ is the second's
+_TAGS = {"return": "rollout/ep_rew_mean", "td_error": "train/td_error", "theta_norm": "train/theta_norm"}
+
+
+def compare(
+    env: EnvLike,
+    algorithms: RuleLike | Sequence[RuleLike] = ("greedy-gq", "q-learning", "qrc"),
+    seeds: int | Sequence[int] = 10,
+    steps: int = DEFAULT_STEPS,
+    alpha: Rate | Sequence[Rate] | None = None,
+    logdir: PathLike = "logs",
+    first_seed: int = 0,
+    points: int = POINTS,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    env_options: Options | None = None,
+    progress: bool = False,
+    snapshots: bool | None = None,
+    **settings: object,
+) -> Report:
+    """Run each algorithm on the same seeds, and report means, intervals and differences from the first.
+
+    `algorithms` are names or `Rule`s. `settings` are the agents'; each algorithm takes those that it has. θ is
+    kept at every point if `snapshots`, and by default up to 64 weights. Given a list as `alpha`, each algorithm
+    tries every value on as many other seeds, and is reported at the one with the best area under the curve.
+    """
+    listed = algorithms if isinstance(algorithms, list | tuple) else [algorithms]
+    found = {name_of(algorithm): algorithm for algorithm in map(find_algorithm, listed)}  # type: ignore[arg-type]
+    names, titles = list(found), {name: title_of(algorithm) for name, algorithm in found.items()}
+    if DQN in names and not importlib.util.find_spec("stable_baselines3"):
+        raise ImportError("Comparing with DQN needs the `sb3` extra")
+    alphas: list = list(alpha) if isinstance(alpha, list | tuple | np.ndarray) else [alpha]
+    seeds, source = seed_list(seeds, first_seed), portable_env(env)
+    if not names or not alphas:
+        raise ValueError("Give at least one algorithm and one step size")
+    rates = [_DQN_RATE] if len(alphas) == 1 else _dqn_rates(alphas, steps)
+
+    def job_for(name: str, value: Rate | None, rate: float) -> Job:
+        own_rate = rate if name == DQN else None
+        own = settings_for(found[name], list(found.values()), settings | {"alpha": value})
+        if any(name == plain and regularized in names for plain, regularized in _REGULARIZED):
+            own.pop("regularization", None)
+        return Job(source, found[name], own, steps, points, env_options or {}, own_rate, snapshots)
+
+    candidates = {name: [job_for(name, *pair) for pair in zip(alphas, rates, strict=True)] for name in names}
+    folder = new_folder(logdir, f"compare_{env_label(env)}")
+
+    def run(jobs: list[Job], chosen: Sequence[int]) -> Results:
+        results = run_jobs(jobs, chosen, folder / "results.sqlite", workers, scheduler, progress)
+        for job in results.jobs:
+            for trial in job.trials:
+                if trial.status == FAILED:
+                    raise ValueError(
+                        f"{job.settings['algorithm']} failed on seed {trial.seed}: "
+                        f"{trial.error}. The other runs are in {folder}."
+                    )
+        return results
+
+    notes, best, tuning_seeds = caveats(len(seeds)), dict.fromkeys(names, 0), range(0)
+    if len(alphas) > 1:
+        tuning_seeds = range(max(seeds) + 1, max(seeds) + 1 + len(seeds))
+        tuning = run([job for name in names for job in candidates[name]], tuning_seeds)
+        losses = iter([job.loss(tuning.main_metric) for job in tuning.jobs])
+        best = {name: min((next(losses), number) for number in range(len(alphas)))[1] for name in names}
+        notes.append(
+            f"Each algorithm tried {len(alphas)} step sizes on seeds "
+            f"{tuning_seeds[0]} to {tuning_seeds[-1]}, by "
+            f"{tuning.main_metric}. The tables are from other seeds."
+        )
+    chosen_jobs = [candidates[name][best[name]] for name in names]
+    results = run(chosen_jobs, seeds)
+    results.export(folder)
+    jobs = dict(zip(names, results.jobs, strict=True))
+    for name, job in jobs.items():
+        _write_mean_curves(folder / safe_name(name), job)
+    shown = [metric for metric in LOWER_IS_BETTER if metric == results.main_metric or results.varies(metric)]
+    if results.main_metric == "value_error":  # the policy is fixed, so returns say nothing
+        shown = [metric for metric in shown if metric != "return"]
+    summary: Json = {
+        "env": env_label(env),
+        "steps": int(steps),
+        "seeds": list(seeds),
+        "tuning_seeds": list(tuning_seeds),
+        "metric": results.main_metric,
+        "algorithms": {name: _summarise(job, results.jobs[0], shown) for name, job in jobs.items()},
+    }
+    if any(job.count(DIVERGED) for job in results.jobs):
+        notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
+    runs = f"mean of {len(seeds)} seeds, with 95% bands" if len(seeds) > 1 else "one seed"
+    pictures = [
+        _draw(folder / "curves.png", f"{env_label(env)}: {runs}", {titles[name]: jobs[name] for name in names}, shown)
+    ]
+    pictures += landscapes(folder, env_label(env), chosen_jobs, results, list(titles.values()))
+    tables = _tables({titles[name]: each for name, each in summary["algorithms"].items()}, shown, len(seeds))
+    return Report(folder, results, summary, tables, pictures, notes)
+
+
+def _dqn_rates(alphas: list[Rate | None], steps: int) -> list[float]:
+    """A grid with the same ratios as the step sizes, centred on DQN's usual learning rate."""
+    first = np.maximum([as_schedule("alpha", value).at(0, steps) for value in alphas], 1e-12)
+    return (_DQN_RATE * first / np.exp(np.log(first).mean())).tolist()
+
+
+def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> Json:
+    summary = {
+        "settings": job.settings,
+        "step_size": job.settings["learning_rate"] or job.settings["alpha"],
+        "diverged": job.count(DIVERGED),
+        "seconds": float(np.mean([trial.seconds for trial in job.trials])),
+    }
+    for metric in metrics:
+        for kind in ("final", "area"):
+            ours, theirs = getattr(job, kind)(metric), getattr(first, kind)(metric)
+            if not np.isnan(ours).any():
+                summary[f"{kind}_{metric}"] = interval(ours)
+                if job is not first and not np.isnan(theirs).any():
+                    summary[f"{kind}_{metric}_difference"] = interval(ours - theirs)
+    return summary
+
+
+def _tables(algorithms: dict[str, Json], metrics: list[str], n_seeds: int) -> list[Table]:
+    first = next(iter(algorithms))
+    runs = [
+        [name, each["step_size"], f"{each['diverged']} of {n_seeds}", each["seconds"]]
+        for name, each in algorithms.items()
+    ]
+    tables = [Table("Runs", ["algorithm", "step size", "diverged", "CPU seconds a run"], runs)]
+    for metric in metrics:
+        rows = [
+            [
+                f"{name} − {first}" if suffix else name,
+                *(each.get(f"{kind}_{metric}{suffix}", "") for kind in ("final", "area")),
+            ]
+            for suffix in ("", "_difference")
+            for name, each in algorithms.items()
+            if f"final_{metric}{suffix}" in each
+        ]
+        better = "lower" if LOWER_IS_BETTER[metric] else "higher"
+        header = ["", "final, greedy" if metric == "return" else "final", "area under the curve ÷ steps"]
+        tables.append(
+            Table(
+                f"{metric} ({better} is better): mean [95% bootstrap interval]; differences are paired by seed",
+                header,
+                rows,
+            )
+        )
+    return tables
+
+
+def _write_mean_curves(folder: Path, job: JobResults) -> None:
+    events = EventFile(folder)
+    means = {_TAGS.get(metric, f"exact/{metric}"): job.curves(metric).mean(axis=0) for metric in job.metrics}
+    for point, step in enumerate(job.steps.tolist()):
+        events.write(step, {tag: values[point] for tag, values in means.items()})
+    events.flush()
+
+
+def _draw(path: Path, title: str, jobs: dict[str, JobResults], metrics: list[str]) -> Path:
+    from gq_agent.reporting import plots
+
+    metrics = [
+        metric for metric in [*metrics, "theta_norm"] if any(metric in job.metrics for job in jobs.values())
+    ] or ["return"]
+    figure, all_axes = plots.panels(len(metrics), title, legend=True)
+    for metric, axes in zip(metrics, all_axes, strict=True):
+        for number, (name, job) in enumerate(jobs.items()):
+            diverged = job.count(DIVERGED)
+            label = f"{name} ({diverged} of {len(job.trials)} diverged)" if diverged else name
+            plots.band(axes, job.steps, interval(job.curves(metric)), label, number)
+        plots.label_metric(axes, metric)
+        plots.label_steps(axes)
+    plots.add_legend(figure, all_axes[0])
+    return plots.save(figure, path)

@@ -1,0 +1,1 @@
+"""Compiling with numba: all use of its internals, and nothing about learning."""

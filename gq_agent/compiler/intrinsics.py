@@ -1,0 +1,100 @@
+"""The few things that compiled code needs and numba's Python does not have, by numba's extension API."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+
+from gq_agent.compiler.jit import Native, stack_floats
+
+Scratch: TypeAlias = Native  # what `scratch` returns: indexed like an array, with no length
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing_context: Native, size: Native) -> Native:
+    """Room for a constant number of floats on the stack, which the compiler keeps in registers."""
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
+        return stack_floats(builder, size.literal_value)
+
+    return types.CPointer(types.float64)(size), generate
+
+
+@intrinsic
+def after_first(typing_context: Native, room: Native, count: Native) -> Native:
+    """The part of scratch space that follows its first `count` floats."""
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
+        return builder.gep(arguments[0], [arguments[1]])
+
+    return room(room, types.int64), generate
+
+
+@intrinsic
+def rarely(typing_context: Native, condition: Native) -> Native:
+    """`condition`, with a hint that it is false, so that the compiler keeps its branch out of the way."""
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
+        flag = ir.IntType(1)
+        expect = cgutils.get_or_insert_function(builder.module, ir.FunctionType(flag, [flag, flag]), "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], flag(0)])
+
+    return types.boolean(types.boolean), generate
+
+
+@intrinsic(prefer_literal=True)
+def numbered(typing_context: Native, function: Native, argument: Native, count: Native) -> Native:
+    """The tuple (function(argument, 0), function(argument, 1), ...), of a constant length."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    call = typing_context.resolve_function_type(function, (argument, types.int64), {})
+    result = types.UniTuple(call.return_type, count.literal_value)
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
+        make = context.get_function(function, call)
+        context.add_linking_libs(getattr(make, "libs", ()))
+        items = [make(builder, [arguments[1], ir.IntType(64)(number)]) for number in range(result.count)]
+        return context.make_tuple(builder, result, items)
+
+    return result(function, argument, count), generate
+
+
+class _Reference(types.Type):
+    def __init__(self, target: Native) -> None:
+        self.target = target
+        super().__init__(f"Reference({target.instance_class.__name__}, {hash(target):x})")
+
+
+@register_model(_Reference)
+class _ReferenceModel(models.PrimitiveModel):
+    def __init__(self, manager: Native, kind: _Reference) -> None:
+        super().__init__(manager, kind, manager.lookup(kind.target).get_value_type().as_pointer())
+
+
+@infer_getattr
+class _ReferenceFields(AttributeTemplate):
+    key = _Reference
+
+    def generic_resolve(self, reference: _Reference, field: str) -> Native:
+        target = reference.target
+        return target[target.fields.index(field)] if field in target.fields else None
+
+
+@lower_getattr_generic(_Reference)
+def _load_field(context: Native, builder: Native, reference: _Reference, address: Native, field: str) -> Native:
+    return builder.load(cgutils.gep_inbounds(builder, address, 0, reference.target.fields.index(field)))
+
+
+@intrinsic
+def by_reference(typing_context: Native, named_tuple: Native) -> Native:
+    """A named tuple as one pointer, which reads like the tuple. Passing its many arrays on compiles slowly."""
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
+        return cgutils.alloca_once_value(builder, arguments[0])
+
+    return _Reference(named_tuple)(named_tuple), generate

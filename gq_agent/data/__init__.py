@@ -1,0 +1,1 @@
+"""Logged transitions, and what they cover."""

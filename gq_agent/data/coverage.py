@@ -1,0 +1,137 @@
+"""Which actions logged data says anything about.
+
+The value of an action that was never tried is a guess, and the greedy policy seeks out the guesses
+that are too high. So a grid over the observations marks the tiles visited, and in each state only
+the actions with the most marked tiles count. The rest are masked, both in V̄ and in `predict`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gq_agent.compiler.intrinsics import scratch
+from gq_agent.compiler.jit import Compiled, kernel
+from gq_agent.features.choice import Observed, choose_features
+from gq_agent.features.encoder import Layout, Tables, feature_code
+from gq_agent.features.grid import GridEncoder
+from gq_agent.features.linear import ALL_VALID, LinearQ, row_loader
+from gq_agent.spaces.observations import FunctionReader, Reader
+from gq_agent.support.aliases import Observation
+
+RAREST = 1e-4  # the least probability that an action is credited with
+
+
+class CoverageReport(NamedTuple):
+    share: float  # of the actions in the logged states that the data covers
+    unseen_actions: list[int]  # never taken anywhere
+    dead_ends: int  # transitions into a state about which the data says nothing
+
+
+@kernel
+def _mark(layout: Layout, row_type: str) -> Compiled:
+    load, entry, n_active = row_loader(layout), feature_code(layout).entry, layout.n_active
+
+    def run(tables: Tables, visits: np.ndarray, rows: np.ndarray, actions: np.ndarray, seen: np.ndarray) -> int:
+        for number in range(len(rows)):
+            if not load(tables, visits[0], rows[number]):
+                return number
+            for k in range(n_active):
+                seen[entry(tables, visits[0], actions[number], k)[0]] = True
+        return ALL_VALID
+
+    return run
+
+
+@kernel
+def _best_covered(layout: Layout, row_type: str) -> Compiled:
+    load, entry, n_active, n_actions = row_loader(layout), feature_code(layout).entry, layout.n_active, layout.n_actions
+
+    def run(
+        tables: Tables,
+        visits: np.ndarray,
+        rows: np.ndarray,
+        seen: np.ndarray,
+        head_ends: np.ndarray,
+        masks: np.ndarray,
+        known: np.ndarray,
+    ) -> int:
+        scores = scratch(n_actions)
+        for number in range(len(rows)):
+            if not load(tables, visits[0], rows[number]):
+                return number
+            for action in range(n_actions):
+                total = 0
+                for k in range(n_active):
+                    total += seen[entry(tables, visits[0], action, k)[0]]
+                scores[action] = total if masks[number, action] else -1.0
+            for head in range(len(head_ends) - 1):
+                best = 0.0
+                for action in range(head_ends[head], head_ends[head + 1]):
+                    best = max(best, scores[action])
+                for action in range(head_ends[head], head_ends[head + 1]):
+                    masks[number, action] = scores[action] == best
+                known[number] = best > 0
+        return ALL_VALID
+
+    return run
+
+
+class Habits(NamedTuple):
+    """What the log did: each action's probability there is about `linear`'s value under `weights`."""
+
+    linear: LinearQ
+    weights: np.ndarray
+    caution: float = 0.0  # about the standard error of the value of an action that was always taken
+
+    def probabilities(self, rows: np.ndarray) -> np.ndarray:
+        return np.clip(self.linear.values(rows, self.weights), RAREST, 1.0)
+
+    def rarity(self, rows: np.ndarray) -> np.ndarray:
+        """How many times larger each action's standard error is, for being taken less often."""
+        return self.probabilities(rows) ** -0.5
+
+
+@dataclass
+class Coverage:
+    taken: np.ndarray  # for each action, whether the data shows it at all
+    grid: LinearQ | None  # None for observations that no grid can read, such as images
+    seen: np.ndarray
+    report: CoverageReport | None = None
+    habits: Habits | None = None  # if set, an action must beat the log's by more than its value's uncertainty
+
+    @classmethod
+    def empty(cls, linear: LinearQ, sample: Callable[[], list[Observation]]) -> Coverage:
+        n_actions = linear.encoder.layout.n_actions
+        grid: LinearQ | None = linear
+        if not isinstance(linear.encoder, GridEncoder):
+            try:
+                grid = choose_features(None, Observed(linear.reader.space, sample), linear.heads)
+            except ValueError:
+                grid = None
+        if grid and not isinstance(grid.encoder, GridEncoder):
+            grid = None
+        seen = np.zeros(grid.encoder.n_weights if grid else 0, bool)
+        return cls(np.zeros(n_actions, bool), grid, seen)
+
+    def rows(self, observations: Observation, reader: Reader, read: np.ndarray) -> np.ndarray:
+        """The rows that the other methods take. They are `read`, `reader`'s, unless a user's function made those."""
+        return self.grid.reader.rows(observations)[0] if self.grid and isinstance(reader, FunctionReader) else read
+
+    def add(self, rows: np.ndarray, actions: np.ndarray) -> None:
+        """`actions` has shape (n, heads)."""
+        self.taken[actions] = True
+        for choices in actions.T if self.grid else ():
+            self.grid.apply(_mark, rows, np.ascontiguousarray(choices), self.seen)  # type: ignore[union-attr]
+
+    def masks(self, rows: np.ndarray, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The best-covered of the `allowed` actions for each row, and whether the data knows the row at all."""
+        masks, known = np.tile(self.taken, (len(rows), 1)), np.ones(len(rows), bool)
+        if allowed is not None:
+            masks = np.where((masks & allowed).any(axis=1, keepdims=True), masks & allowed, allowed)
+        if self.grid:
+            self.grid.apply(_best_covered, rows, self.seen, np.cumsum((0, *self.grid.heads)), masks, known)
+        return masks, known

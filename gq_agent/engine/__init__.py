@@ -1,0 +1,1 @@
+"""An agent's state, the memory that compiled code works in, and the compiled loops."""

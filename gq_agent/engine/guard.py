@@ -1,0 +1,107 @@
+"""The guard: it knows what values the rewards allow, and brings in Greedy-GQ's correction when they are passed.
+
+The correction keeps learning bounded, but slows it. So a guarded agent starts without it, as Q-learning. When a
+value leaves the allowed range, θ is scaled back, ω is cleared, and the agent climbs one of `STAGES`. The last is
+Algorithm 1; from there, each alarm halves the step sizes, if they are the defaults. In a table, where only noise
+can inflate values, that is the only answer. An agent with no guard, or with nothing left to try, notes the alarm,
+and counts as diverged.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gq_agent.compiler.jit import Compiled, Record, inline, once
+from gq_agent.engine.choosing import scheduled
+from gq_agent.engine.workspace import Workspace
+
+
+class Stage(NamedTuple):
+    beta_share: float  # β / α
+    regularization: float  # κ
+    rule: str
+
+
+STAGES = (
+    Stage(0.0, 0.0, "Q-learning, with no correction"),
+    Stage(0.1, 0.1, "QRC, with β = α / 10 and κ = 0.1"),
+    Stage(0.3, 0.003, "QRC, with β = 0.3 α and κ = 0.003"),
+    Stage(1.0, 0.0, "Greedy-GQ, with β = α"),
+)
+_SETTINGS = np.array([stage[:2] for stage in STAGES])
+_ALPHA, _BETA = 0, 1
+
+# Features overshoot, and large steps overshoot more. So a value may pass the range by the largest reward, plus
+# a share of the largest value allowed: SLACK, and STEP_SLACK more for each unit of α‖φ‖².
+SLACK, STEP_SLACK = 0.4, 6.0
+_SHORTEST_HORIZON = 1_000  # where γ is about 1, returns may add up this many rewards, or two mean episodes' worth
+_GRACE = 100  # updates after a climb, in which further alarms only scale θ back
+_SCALE_BACK = 0.35  # of the range's edge, for the value that raised the alarm
+_DOUBT = 2  # a value must be this far out to count as divergence: an alarm costs little, but a verdict must be sure
+
+
+def describe_stage(stage: int, halvings: int) -> str:
+    return STAGES[stage].rule + (f"; step sizes divided by {2**halvings:,}" if halvings else "")
+
+
+@inline
+def _find_range(status: Record) -> float:
+    """Set the range for a step size of 0, and return the further slack that the present one earns."""
+    guard, knobs, rewards = status.guard, status.knobs, status.guard.rewards
+    horizon = max(_SHORTEST_HORIZON, 2.0 * status.clock.updates / max(guard.terminations, 1))
+    horizon = min(horizon, 1.0 / (1.0 - knobs.gamma))
+    low = min(rewards[0, 0] * horizon + rewards[1, 0], -guard.first_values)
+    high = max(rewards[0, 1] * horizon + rewards[1, 1], guard.first_values)
+    largest = max(high, -low)
+    slack = SLACK * largest + max(-rewards[0, 0], -rewards[1, 0], rewards[0, 1], rewards[1, 1])
+    guard.low, guard.high = low - slack, high + slack
+    step = scheduled(status, _ALPHA) * knobs.factors[_ALPHA] * max(knobs.norm_squared, guard.norm_squared)
+    return STEP_SLACK * min(step, 0.5) * largest
+
+
+@inline
+def note_reward(status: Record, reward: float, terminated: bool) -> None:
+    """Widen the range of rewards. The range of values follows at the next alarm."""
+    seen, kind = status.guard.rewards, int(terminated)
+    seen[kind, 0], seen[kind, 1] = min(seen[kind, 0], reward), max(seen[kind, 1], reward)
+
+
+@once
+def alarm_code(guarded: bool, adapts_alpha: bool) -> Compiled:
+    @inline
+    def climb(status: Record) -> None:
+        guard, knobs = status.guard, status.knobs
+        guard.climbed_at = status.clock.updates
+        if guard.stage < knobs.last_stage:
+            guard.stage += 1
+        else:
+            guard.halvings += 1
+            knobs.factors[_ALPHA] /= 2
+        knobs.factors[_BETA], knobs.constants[0] = (
+            _SETTINGS[guard.stage, 0] * knobs.factors[_ALPHA],
+            _SETTINGS[guard.stage, 1],
+        )
+
+    @inline
+    def alarm(work: Workspace, value: float, target: float) -> None:
+        """A value, or the target that it moved towards, is outside the range as it was last worked out."""
+        status = work.status[0]
+        guard = status.guard
+        slack = _find_range(status)
+        low, high = guard.low - slack, guard.high + slack
+        worst = value if low <= target <= high else target
+        if low <= worst <= high:
+            return
+        if guarded and (adapts_alpha or guard.stage < status.knobs.last_stage):
+            factor = _SCALE_BACK * (guard.high if worst > 0 else guard.low) / worst
+            for index in range(work.vectors.shape[1]):
+                work.vectors[0, index] *= factor
+                work.vectors[1, index] = 0.0
+            if guard.stage + guard.halvings == 0 or status.clock.updates - guard.climbed_at >= _GRACE:
+                climb(status)
+        elif not guard.low * _DOUBT - slack <= worst <= guard.high * _DOUBT + slack:
+            guard.unanswered_at, guard.unanswered_value = status.clock.updates, worst
+
+    return alarm

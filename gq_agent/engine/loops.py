@@ -1,0 +1,235 @@
+"""The kernels that learn. They differ only in where transitions come from.
+
+Each returns a fault, below 0, or else its result.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gq_agent.compiler.intrinsics import by_reference, scratch
+from gq_agent.compiler.jit import Compiled, inline, kernel
+from gq_agent.engine.step import step_code
+from gq_agent.engine.workspace import Spec, Workspace
+from gq_agent.environments.compiled import Simulation, Simulator
+
+Index: TypeAlias = np.uint32  # unsigned, so that compiled code need not look for negative indices
+REWARD, TERMINATED, TRUNCATED, IDLE = range(4)  # the rows of `vector_step`'s signals
+WAITING = 2  # a value of IDLE: the lane has no observation to act on either
+
+
+@kernel
+def fused(spec: Spec, simulator: Simulator) -> Compiled:
+    """Environment, policy and update together, for a number of steps."""
+    n_actions, width, moves = spec.layout.n_actions, spec.layout.width, step_code(spec)
+    see, act, learn, choose_next = moves.see, moves.act, moves.learn, moves.choose_next
+    reset, step, observe = simulator.code()
+    commits = spec.rule.needs_next_action
+
+    @inline
+    def look(work: Workspace, simulation: Simulation, number: Index, terminal: bool) -> int:
+        observe(simulation.state, simulation.parameters, simulation.observation)
+        values = scratch(width)  # reading all before writing any lets them stay in registers
+        for column in range(width):
+            values[column] = simulation.observation[column]
+        for column in range(width):
+            work.visits[number].row[column] = values[column]
+        return see(work, number, terminal)
+
+    def run(workspace: Workspace, whole_simulation: Simulation, time_limit: int, n_steps: int) -> int:
+        work, simulation = by_reference(workspace), by_reference(whole_simulation)
+        clock, lane, q = work.status[0].clock, work.lanes[0], scratch(n_actions)
+        state, parameters, rng, _ = whole_simulation
+        unseen = True
+        for _step in range(n_steps):
+            fault = look(work, simulation, lane.visit, False) if unseen else 0
+            if fault:
+                return fault
+            action = act(work, 0, q)
+            if action < 0:
+                return action
+            reward, outcome = step(state, np.int64(action), parameters, rng)
+            terminated, truncated = bool(outcome), lane.episode_length + 1 >= time_limit
+            fault = look(work, simulation, np.uint32(lane.visit ^ 1), terminated)
+            if commits:
+                fault = fault or choose_next(work, 0, scratch(n_actions), terminated)
+            fault = fault or learn(work, 0, q, np.float64(reward), terminated, truncated)
+            if fault:
+                return fault
+            clock.draws += 1
+            unseen = terminated or truncated
+            if unseen:
+                reset(state, parameters, rng)
+        return 0
+
+    return run
+
+
+@kernel
+def first_action(spec: Spec) -> Compiled:
+    """The action for the observation in the inbox."""
+    n_actions, receive, act = spec.layout.n_actions, step_code(spec).receive, step_code(spec).act
+
+    def run(workspace: Workspace, use_up_draw: bool) -> int:
+        work = by_reference(workspace)
+        fault = receive(work, work.lanes[0].visit, 0, False)
+        action = fault if fault else act(work, 0, scratch(n_actions))
+        work.status[0].clock.draws += use_up_draw
+        return action
+
+    return run
+
+
+def _learn_from_inbox(spec: Spec) -> Compiled:
+    n_actions, commits, moves = spec.layout.n_actions, spec.rule.needs_next_action, step_code(spec)
+    receive, prepare, learn, choose_next = moves.receive, moves.prepare, moves.learn, moves.choose_next
+
+    @inline
+    def learn_from_inbox(
+        work: Workspace, lane: int, source: int, reward: float, terminated: bool, truncated: bool
+    ) -> int:
+        """Learn from the outcome of the lane's last action, whose observation is in the inbox's row `source`."""
+        q, visit = scratch(n_actions), work.lanes[lane].visit
+        fault = receive(work, visit ^ 1, source, terminated)
+        if commits:
+            fault = fault or choose_next(work, lane, q, terminated)
+        prepare(work, work.visits[visit], q)
+        fault = fault or learn(work, lane, q, reward, terminated, truncated)
+        work.status[0].clock.draws += not fault
+        return fault
+
+    return learn_from_inbox
+
+
+@kernel
+def single_step(spec: Spec) -> Compiled:
+    """Learn from the last action's outcome, which is in the inbox, and return the next action."""
+    n_actions, act, learn = spec.layout.n_actions, step_code(spec).act, _learn_from_inbox(spec)
+
+    def run(workspace: Workspace, reward: float, terminated: bool, truncated: bool) -> int:
+        work = by_reference(workspace)
+        fault = learn(work, 0, 0, reward, terminated, truncated)
+        return fault if fault or terminated or truncated else act(work, 0, scratch(n_actions))
+
+    return run
+
+
+@kernel
+def given_transition(spec: Spec) -> Compiled:
+    """Learn from a transition whose two observations are in the inbox, and whose actions are in `actions`."""
+    n_actions, n_heads, moves = spec.layout.n_actions, len(spec.heads), step_code(spec)
+    receive, prepare, learn = moves.receive, moves.prepare, moves.learn
+
+    def run(workspace: Workspace, actions: np.ndarray, reward: float, terminated: bool, truncated: bool) -> int:
+        work, q = by_reference(workspace), scratch(n_actions)
+        visit = work.lanes[0].visit
+        for side in range(2):
+            fault = receive(work, visit ^ side, side, terminated and side == 1)
+            if fault:
+                return fault
+            for head in range(n_heads):
+                work.visits[visit ^ side].action[head] = actions[side * n_heads + head]
+        prepare(work, work.visits[visit], q)
+        return learn(work, 0, q, reward, terminated, truncated)
+
+    return run
+
+
+@kernel
+def vector_step(spec: Spec) -> Compiled:
+    """`single_step` for every lane: all learn, in order, and then all act.
+
+    An idle lane made no transition; it only has a new observation. With `delayed_reset`, a lane whose
+    episode ended has none yet, and will be idle at the next call.
+    """
+    n_actions, n_heads = spec.layout.n_actions, len(spec.heads)
+    receive, act, learn = step_code(spec).receive, step_code(spec).act, _learn_from_inbox(spec)
+
+    def run(workspace: Workspace, signals: np.ndarray, delayed_reset: bool, actions: np.ndarray) -> int:
+        work, q = by_reference(workspace), scratch(n_actions)
+        n_lanes = len(work.lanes)
+        for lane in range(n_lanes):
+            if signals[IDLE, lane]:
+                continue
+            terminated, truncated = signals[TERMINATED, lane] != 0, signals[TRUNCATED, lane] != 0
+            source = n_lanes + lane if terminated or truncated else lane
+            fault = learn(work, lane, source, signals[REWARD, lane], terminated, truncated)
+            if fault:
+                return fault
+        for lane in range(n_lanes):
+            idle, visit = signals[IDLE, lane] != 0, work.lanes[lane].visit
+            ended = not idle and signals[TERMINATED, lane] + signals[TRUNCATED, lane] != 0
+            if signals[IDLE, lane] == WAITING or (ended and delayed_reset):
+                continue
+            fault = receive(work, visit, lane, False) if idle or ended else 0
+            fault = fault or min(act(work, lane, q), 0)
+            if fault:
+                return fault
+            for head in range(n_heads):
+                actions[lane, head] = work.visits[visit].action[head]
+        return 0
+
+    return run
+
+
+class Log(NamedTuple):
+    """Logged transitions, as `logged` reads them."""
+
+    rows: np.ndarray
+    next_rows: np.ndarray
+    masks: np.ndarray
+    next_masks: np.ndarray
+    actions: np.ndarray  # (transitions, heads)
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray  # true of the last transition, and wherever the next does not follow on
+    order: np.ndarray  # in which to learn from them; empty for the logged order
+
+
+@kernel
+def logged(spec: Spec, row_types: str) -> Compiled:
+    """Learn from logged transitions `start` to `stop`. The logged next action stands in for b(·|s′)."""
+    n_actions, n_heads, width, masked = spec.layout.n_actions, len(spec.heads), spec.layout.width, spec.masks_supplied
+    behavior_start, needs_next_action, traced = spec.row.behavior_start, spec.rule.needs_next_action, spec.traced
+    see, prepare, learn = step_code(spec).see, step_code(spec).prepare, step_code(spec).learn
+
+    @inline
+    def look(work: Workspace, number: Index, rows: np.ndarray, masks: np.ndarray, at: Index, terminal: bool) -> int:
+        row = work.visits[number].row
+        for column in range(width):
+            row[column] = rows[at, column]
+        if masked:
+            for action in range(n_actions):
+                row[width + action] = masks[at, action]
+        return see(work, number, terminal)
+
+    def run(workspace: Workspace, log: Log, start: int, stop: int) -> int:
+        work, q = by_reference(workspace), scratch(n_actions)
+        lane, shuffled, unseen = work.lanes[0], len(log.order) > 0, True
+        for position in range(start, stop):
+            at = np.uint32(log.order[position] if shuffled else position)
+            fault = look(work, lane.visit, log.rows, log.masks, at, False) if unseen else 0
+            terminated, truncated, next_visit = log.terminated[at], log.truncated[at], np.uint32(lane.visit ^ 1)
+            fault = fault or look(work, next_visit, log.next_rows, log.next_masks, at, terminated)
+            if fault:
+                return fault
+            before, after, ended = work.visits[lane.visit], work.visits[next_visit], terminated or truncated
+            unseen = ended or shuffled
+            for head in range(n_heads):
+                before.action[head] = log.actions[at, head]
+                if needs_next_action or traced:  # where the log stops, the last action is taken to be repeated
+                    after.action[head] = log.actions[at if ended else at + 1, head]
+            if traced:
+                for action in range(n_actions):
+                    after.row[behavior_start + action] = 0.0
+                for head in range(n_heads):
+                    after.row[behavior_start + after.action[head]] = 1.0
+            prepare(work, before, q)
+            fault = learn(work, 0, q, log.rewards[at], terminated, truncated)
+            if fault:
+                return fault
+        return 0
+
+    return run

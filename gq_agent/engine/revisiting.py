@@ -1,0 +1,130 @@
+"""Learning again from transitions in the buffer: a rule's own batches, and replay."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gq_agent.compiler.intrinsics import scratch
+from gq_agent.compiler.jit import Compiled, Record, inline, once
+from gq_agent.compiler.random import uniform_at
+from gq_agent.engine.seeing import seeing_code
+from gq_agent.engine.update import update_code
+from gq_agent.engine.workspace import DIVERGED, Spec, Workspace
+
+STRETCH = 32  # the steps of each lane that one backward pass covers
+_BUFFER_STREAM = 2**60  # how far these random numbers lie from those for acting
+
+
+@once
+def ring_writer(row_width: int, n_heads: int) -> Compiled:
+    @inline
+    def remember(work: Workspace, ring: np.ndarray, count: int, lane: int, reward: float, terminated: bool) -> None:
+        """Write the lane's transition as the ring's `count`-th."""
+        kept, visit = ring[count % len(ring)], work.lanes[lane].visit
+        before, after = work.visits[visit], work.visits[visit ^ 1]
+        for column in range(row_width):
+            kept.row[column], kept.next_row[column] = before.row[column], after.row[column]
+        for head in range(n_heads):
+            kept.action[head] = before.action[head]
+        kept.reward, kept.terminated, kept.lane = reward, terminated, lane
+        kept.first = work.lanes[lane].episode_length == 0
+
+    return remember
+
+
+@inline
+def _draw(status: Record, which: int, size: int) -> int:
+    """The `which`-th of this step's random whole numbers below `size`."""
+    return int(uniform_at(status.clock.draws + _BUFFER_STREAM + (status.clock.updates << 20) + which) * size)
+
+
+def _relearning_code(spec: Spec) -> Compiled:
+    n_actions, n_heads, row_width = spec.layout.n_actions, len(spec.heads), spec.row.width
+    see, _, prepare = seeing_code(spec)
+    update = update_code(spec, not spec.replayed)
+
+    @inline
+    def relearn(work: Workspace, kept: Record, side: int, next_is_seen: bool, later_return: float) -> float:
+        """Returns the target that Q(s,a) moved towards, or NaN on overflow. s takes the spare visit on `side`."""
+        first, q = len(work.visits) - 2, scratch(n_actions)
+        for order in range(1 if next_is_seen else 2):
+            number = first + (side ^ order)
+            for column in range(row_width):
+                work.visits[number].row[column] = kept.next_row[column] if order else kept.row[column]
+            if see(work, number, order == 1 and kept.terminated):
+                return 0.0  # only a damaged model's buffer holds such a row
+        before, value = work.visits[first + side], 0.0
+        for head in range(n_heads):
+            before.action[head] = min(kept.action[head], n_actions - 1)
+        prepare(work, before, q)
+        for head in range(n_heads):
+            value += q[before.action[head]] / n_heads
+        here, there = np.uint32(first + side), np.uint32(first + (side ^ 1))
+        return value + update(work, 0, here, q, kept.reward, there, kept.terminated, True, later_return)
+
+    return relearn
+
+
+def _batch_code(spec: Spec) -> Compiled:
+    relearn = _relearning_code(spec)
+
+    @inline
+    def revisit_batch(work: Workspace) -> int:
+        status, size = work.status[0], len(work.buffer)
+        if status.clock.updates % size == 0:
+            for which in range(size):
+                if math.isnan(relearn(work, work.buffer[_draw(status, which, size)], 0, False, math.nan)):
+                    return DIVERGED
+        return 0
+
+    return revisit_batch
+
+
+def _replay_code(spec: Spec) -> Compiled:
+    relearn, n_heads = _relearning_code(spec), len(spec.heads)
+
+    @inline
+    def go_backwards(work: Workspace, newest: int, oldest: int) -> int:
+        """Each transition learns from the λ-return of the one after it, so credit travels the whole stretch."""
+        n_lanes, side, next_is_seen = len(work.lanes), 0, False
+        for lane in range(n_lanes):
+            work.lanes[lane].later_return = math.nan
+        for count in range(newest, oldest - 1, -1):
+            kept = work.buffer[count % len(work.buffer)]
+            lane = work.lanes[kept.lane % n_lanes]
+            for head in range(n_heads):  # a′, for a return that is cut
+                work.visits[len(work.visits) - 2 + (side ^ 1)].action[head] = work.buffer[lane.later_slot].action[head]
+            target = relearn(work, kept, side, next_is_seen, lane.later_return)
+            if math.isnan(target):
+                return DIVERGED
+            lane.later_return, lane.later_slot = math.nan if kept.first else target, count % len(work.buffer)
+            side, next_is_seen = side ^ 1, n_lanes == 1 and not kept.first
+        return 0
+
+    @inline
+    def replay(work: Workspace) -> int:
+        """After each stretch: that stretch again, and then stretches drawn from the buffer."""
+        status, length = work.status[0], STRETCH * len(work.lanes)
+        rings = status.rings
+        if rings.buffered % length:
+            return 0
+        rings.replay_owed += status.knobs.replay
+        oldest, passes = max(rings.buffered - len(work.buffer), 0), int(rings.replay_owed)
+        rings.replay_owed -= passes
+        for which in range(passes):
+            # A stretch may hang over either end of the buffer, so that every transition is as likely.
+            newest = (
+                oldest + _draw(status, which, rings.buffered - oldest + length - 1) if which else rings.buffered - 1
+            )
+            if go_backwards(work, min(newest, rings.buffered - 1), max(newest - length + 1, oldest)):
+                return DIVERGED
+        return 0
+
+    return replay
+
+
+def revisiting_code(spec: Spec) -> Compiled:
+    """(work): called after each step. Returns a fault, or 0."""
+    return _replay_code(spec) if spec.replayed else _batch_code(spec)

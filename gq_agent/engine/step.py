@@ -1,0 +1,123 @@
+"""The three moves that every loop is made of: see an observation, act on it, learn from what follows."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gq_agent.compiler.intrinsics import Scratch, rarely
+from gq_agent.compiler.jit import Compiled, Record, inline, once
+from gq_agent.engine.choosing import choosing_code
+from gq_agent.engine.guard import note_reward
+from gq_agent.engine.revisiting import revisiting_code, ring_writer
+from gq_agent.engine.seeing import seeing_code
+from gq_agent.engine.status import EPISODE_WINDOW
+from gq_agent.engine.update import theta_of, update_code, value_writer
+from gq_agent.engine.workspace import BAD_REWARD, DIVERGED, NO_ACTION, OVERFLOW, Spec, Workspace
+
+
+class StepCode(NamedTuple):
+    """Each move returns a fault, below 0, if it cannot be made."""
+
+    see: Compiled  # (work, visit number, terminal): encodes the row that the visit holds
+    receive: Compiled  # (work, visit number, inbox row number, terminal): copies a row in, and sees it
+    act: Compiled  # (work, lane, q): picks the lane's action, and returns that of its first head
+    prepare: Compiled  # (work, visit, q): the action values that `learn` needs, unless `act` just left them
+    learn: Compiled  # (work, lane, q, reward, terminated, truncated): s′ is the lane's other visit
+    choose_next: Compiled  # (work, lane, q, terminated): picks a′ before the update, if the rule needs it
+
+
+@inline
+def _count_step(status: Record, lane: Record, reward: float, terminated: bool, ended: bool) -> None:
+    status.clock.steps += 1
+    status.clock.updates += 1
+    lane.visit = lane.visit_sum - lane.visit  # not `^= 1`: a one-byte store would stall the next load
+    lane.episode_return += reward
+    lane.episode_length += 1
+    if rarely(ended):
+        episodes = status.episodes
+        slot = episodes.count % EPISODE_WINDOW
+        episodes.returns[slot], episodes.lengths[slot] = lane.episode_return, lane.episode_length
+        episodes.count += 1
+        episodes.return_sum += lane.episode_return
+        status.guard.terminations += terminated
+        lane.episode_return, lane.episode_length, lane.trace_scale, lane.carried, lane.committed = 0.0, 0, 0.0, 0.0, 0
+
+
+def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
+    adaptive, commits = isinstance(spec.behavior, type), spec.rule.needs_next_action
+    choose, write_values, theta = choosing_code(spec).choose, value_writer(spec), theta_of(spec)
+
+    @inline
+    def act(work: Workspace, lane: int, q: Scratch) -> int:
+        visit = work.visits[work.lanes[lane].visit]
+        if commits and work.lanes[lane].committed:
+            prepare(work, visit, q)
+            return visit.action[0]
+        if adaptive:
+            write_values(theta(work, q), visit, q)
+        if not choose(work, visit, q, work.status[0].clock.draws + lane):
+            return NO_ACTION
+        if not adaptive:
+            prepare(work, visit, q)
+        return visit.action[0]
+
+    @inline
+    def choose_next(work: Workspace, lane: int, q: Scratch, terminated: bool) -> int:
+        """`q` is only room to work in."""
+        if not commits or terminated:
+            return 0
+        visit = work.visits[work.lanes[lane].visit ^ 1]
+        if adaptive:
+            write_values(theta(work, q), visit, q)
+        work.lanes[lane].committed = 1
+        # The random number that `act` would take, once every lane has moved.
+        return 0 if choose(work, visit, q, work.status[0].clock.draws + len(work.lanes)) else NO_ACTION
+
+    return act, choose_next
+
+
+@once
+def step_code(spec: Spec) -> StepCode:
+    n_values, surveyed = spec.row.n_values, spec.surveyed
+    revisits = spec.replayed or spec.rule.revisit is not None
+    see, receive, prepare = seeing_code(spec)
+    act, choose_next = _acting_code(spec, prepare)
+    update, remember = update_code(spec, False), ring_writer(spec.row.width, len(spec.heads))
+    revisit = revisiting_code(spec) if revisits else None
+
+    @inline
+    def survey(work: Workspace, visit: Record) -> None:
+        rings = work.status[0].rings
+        for column in range(n_values):
+            work.survey[rings.surveyed % len(work.survey), column] = visit.row[column]
+        rings.surveyed += 1
+        rings.survey_at += rings.survey_stride
+
+    @inline
+    def learn(work: Workspace, number: int, q: Scratch, reward: float, terminated: bool, truncated: bool) -> int:
+        status, lane, ended = work.status[0], work.lanes[number], terminated or truncated
+        seen, rings = status.guard.rewards, status.rings
+        if rarely(terminated or not seen[0, 0] <= reward <= seen[0, 1]):
+            if not abs(reward) < OVERFLOW:
+                status.fault_reward = reward
+                return BAD_REWARD
+            note_reward(status, reward, terminated)
+        delta = update(work, number, lane.visit, q, reward, np.uint32(lane.visit ^ 1), terminated, ended, math.nan)
+        if rarely(math.isnan(delta)):
+            return DIVERGED
+        status.clock.td_error_sum += abs(delta)
+        if rarely(status.clock.steps >= rings.sample_from):
+            remember(work, work.sample, rings.sampled, number, reward, terminated)
+            rings.sampled += 1
+        if surveyed and rarely(status.clock.updates >= rings.survey_at):
+            survey(work, work.visits[lane.visit])
+        if revisits:
+            remember(work, work.buffer, rings.buffered, number, reward, terminated)
+            rings.buffered += 1
+        _count_step(status, lane, reward, terminated, ended)
+        return revisit(work) if revisits else 0  # type: ignore[misc]
+
+    return StepCode(see, receive, act, prepare, learn, choose_next)

@@ -1,0 +1,139 @@
+"""What a rule's `Vector` and `Direction` are in compiled code. See `rules/rule.py` for what each method means.
+
+They are named tuples of a few pointers, which the compiler dissolves. Each direction knows how to take a dot
+product with an array, and how to add itself to one.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gq_agent.compiler.intrinsics import Scratch, rarely, scratch
+from gq_agent.compiler.jit import Native, Record, once, with_methods
+from gq_agent.engine.workspace import OVERFLOW, Workspace
+from gq_agent.features.encoder import Layout, feature_code
+
+_SMALLEST_SCALE = 1e-150
+
+
+class VectorTypes(NamedTuple):
+    features: type
+    mixture: type
+    vector: type
+
+
+@once
+def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...]) -> VectorTypes:
+    code, n_actions, head_share = feature_code(layout), layout.n_actions, 1 / n_heads
+    dot, add, action_values, any_lazy = code.dot, code.add, code.action_values, any(lazy)
+    known_size = layout.n_weights_if_few
+
+    @with_methods
+    class Features(NamedTuple):
+        """φ(s,a), for a visit and the action that it holds."""
+
+        work: Workspace
+        visit: int  # its number
+
+        def dot_array(self, weights: np.ndarray) -> float:
+            visit, total = self.work.visits[self.visit], -0.0
+            for head in range(n_heads):
+                total += dot(self.work.tables, visit, visit.action[head], weights)
+            return total * head_share
+
+        def add_to_array(self, weights: np.ndarray, amount: float) -> None:
+            visit = self.work.visits[self.visit]
+            for head in range(n_heads):
+                add(self.work.tables, visit, visit.action[head], weights, amount * head_share)
+
+    @with_methods
+    class Mixture(NamedTuple):
+        """Σₐ sharesₐ φ(s,a)."""
+
+        work: Workspace
+        visit: int  # its number
+        shares: Scratch
+
+        def dot_array(self, weights: np.ndarray) -> float:
+            total = 0.0
+            for action in range(n_actions):
+                if self.shares[action] != 0.0:
+                    total += self.shares[action] * dot(self.work.tables, self.work.visits[self.visit], action, weights)
+            return total
+
+        def add_to_array(self, weights: np.ndarray, amount: float) -> None:
+            for action in range(n_actions):
+                if self.shares[action] != 0.0:
+                    add(self.work.tables, self.work.visits[self.visit], action, weights, amount * self.shares[action])
+
+    @with_methods
+    class Sum(NamedTuple):
+        first: Native
+        amount: float
+        second: Native
+
+        def dot(self, direction: Native) -> float:
+            return self.first.dot(direction) + self.amount * self.second.dot(direction)
+
+        def write_values(self, visit: Record, q: Scratch) -> None:
+            other = scratch(n_actions)
+            self.first.write_values(visit, q)
+            self.second.write_values(visit, other)
+            for action in range(n_actions):
+                q[action] += self.amount * other[action]
+
+    @with_methods
+    class Vector(NamedTuple):
+        work: Workspace
+        number: int
+        overflowed: Scratch  # becomes 1 where a change was refused, so that the weights stay finite
+
+        def factor(self) -> float:
+            """The vector is this times its stored array."""
+            return self.work.status[0].scales[self.number] if any_lazy and lazy[self.number] else 1.0
+
+        def dot(self, direction: Native) -> float:
+            return direction.dot_array(self.work.vectors[self.number]) * self.factor()
+
+        def add(self, amount: float, direction: Native) -> None:
+            if rarely(not abs(amount) < OVERFLOW):
+                self.overflowed[0] = 1.0
+            else:
+                direction.add_to_array(self.work.vectors[self.number], amount / self.factor())
+
+        def scale(self, factor: float) -> None:
+            factor *= self.factor()
+            if not abs(factor) < OVERFLOW:
+                self.overflowed[0] = 1.0
+                return
+            if any_lazy and lazy[self.number]:
+                keeps = abs(factor) >= _SMALLEST_SCALE
+                self.work.status[0].scales[self.number] = factor if keeps else 1.0
+                if keeps:
+                    return
+            stored = self.work.vectors[self.number]
+            for index in range(known_size or len(stored)):
+                stored[index] *= factor
+
+        def plus(self, amount: float, other: Native) -> Native:
+            return Sum(self, amount, other)
+
+        def write_values(self, visit: Record, q: Scratch) -> None:
+            action_values(self.work.tables, visit, self.work.vectors[self.number], q)
+            for action in range(n_actions):
+                q[action] *= self.factor()
+
+        def dot_array(self, weights: np.ndarray) -> float:
+            stored, total = self.work.vectors[self.number], 0.0
+            for index in range(known_size or len(stored)):
+                total += stored[index] * weights[index]
+            return total * self.factor()
+
+        def add_to_array(self, weights: np.ndarray, amount: float) -> None:
+            stored, amount = self.work.vectors[self.number], amount * self.factor()
+            for index in range(known_size or len(stored)):
+                weights[index] += amount * stored[index]
+
+    return VectorTypes(Features, Mixture, Vector)

@@ -1,0 +1,116 @@
+"""An agent's vectors, and the status that compiled code keeps beside them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gq_agent.engine.guard import STAGES
+from gq_agent.engine.status import EPISODE_WINDOW, STATUS
+from gq_agent.features.encoder import Encoder
+from gq_agent.policies import Policy
+from gq_agent.schedules import NEVER, TimesAlpha
+from gq_agent.settings import Settings
+from gq_agent.support.aliases import Info
+
+_RECENT_UPDATES = 1_000  # an alarm counts for this long, or for a hundredth of all updates
+
+
+def norm(vector: np.ndarray) -> float:
+    return math.sqrt(np.einsum("i,i", vector, vector))  # einsum leaves BLAS's threads asleep
+
+
+class Weights:
+    """`clock`, `guard`, `rings`, `knobs` and `episodes` are the parts of the status."""
+
+    def __init__(self, names: tuple[str, ...], n_weights: int) -> None:
+        self.names, self.stored = names, np.zeros((len(names), n_weights))
+        self.theta = self.stored[0]
+        self.status_array = np.zeros(1, STATUS)
+        self.status = status = self.status_array[0]
+        self.clock, self.guard, self.rings = status["clock"], status["guard"], status["rings"]
+        self.knobs, self.episodes = status["knobs"], status["episodes"]
+        self._steps = self.status_array["clock"]["steps"]
+        status["scales"], self.rings["sample_from"], self.guard["unanswered_at"] = 1.0, NEVER, -NEVER
+
+    def copy(self) -> Weights:
+        twin = Weights(self.names, len(self.theta))
+        twin.stored[:], twin.status_array[:] = self.stored, self.status_array
+        return twin
+
+    @property
+    def steps(self) -> int:
+        return self._steps.item()
+
+    def vector(self, name: str) -> np.ndarray:
+        """The array itself; or a read-only copy, while a lazy vector is scaled."""
+        number = self.names.index(name)
+        scale = self.status["scales"][number]
+        if scale == 1:
+            return self.stored[number]
+        vector = self.stored[number] * scale
+        vector.flags.writeable = False  # a write to this copy would be lost without a word
+        return vector
+
+    def assign(self, name: str, values: np.ndarray | float) -> None:
+        number = self.names.index(name)
+        self.stored[number], self.status["scales"][number] = values, 1.0
+
+    def turn_knobs(self, settings: Settings, encoder: Encoder) -> None:
+        """Hand compiled code the settings, as the guard and the features' norm have left them."""
+        knobs, guard, target = self.knobs, self.guard, settings.target_policy
+        knobs["gamma"], knobs["trace_decay"], knobs["replay"] = settings.gamma, settings.trace_decay, settings.replay
+        knobs["radius"] = settings.radius or math.inf
+        knobs["target_parameter"] = target.parameter if isinstance(target, Policy) else 0.0
+        knobs["constants"][: len(settings.constants)] = list(settings.constants.values())
+        for name, lazy, scale in zip(self.names, settings.lazy, self.status["scales"], strict=False):
+            if scale != 1 and not lazy:
+                self.assign(name, self.vector(name))
+        knobs["norm_squared"] = encoder.largest_norm**2 if encoder.layout.norm_known else 0.0
+        knobs["last_stage"] = 0 if encoder.aggregating else len(STAGES) - 1
+        alpha_factor = 0.5 ** guard["halvings"] / (guard["norm_squared"] or 1.0) if settings.adapts_alpha else 1.0
+        for number, schedule in enumerate(settings.rates.values()):
+            share = schedule.share if isinstance(schedule, TimesAlpha) else 1.0
+            follows = number == 0 or isinstance(schedule, TimesAlpha)
+            knobs["follows_alpha"][number], knobs["factors"][number] = follows, share * alpha_factor if follows else 1.0
+        if settings.guarded:
+            now = STAGES[guard["stage"]]
+            knobs["factors"][1], knobs["constants"][0] = now.beta_share * alpha_factor, now.regularization
+
+    def allow_present_values(self, encoder: Encoder) -> None:
+        """Tell the guard that the values which θ gives now are the user's wish, and no sign of divergence."""
+        largest = max(self.theta.max(), -self.theta.min())
+        if largest:
+            reach = min(largest * math.sqrt(encoder.layout.n_active), norm(self.theta))
+            self.guard["first_values"] = reach * (encoder.largest_norm if encoder.layout.norm_known else 1.0)
+
+    def note_experience(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
+        """Count transitions that were learnt from outside the compiled loops."""
+        for seen, some in zip(self.guard["rewards"], (rewards[~terminated], rewards[terminated]), strict=True):
+            seen[:] = some.min(initial=seen[0]), some.max(initial=seen[1])
+        self.guard["terminations"] += terminated.sum()
+        self.clock["steps"] += len(rewards)
+        self.clock["updates"] += len(rewards)
+
+    @property
+    def diverged(self) -> bool:
+        """Whether a value far beyond what the rewards allow was met lately, with no guard to answer it."""
+        updates = int(self.clock["updates"])
+        return updates - int(self.guard["unanswered_at"]) <= max(_RECENT_UPDATES, updates // 100)
+
+    def recent_episodes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The returns and lengths of the last hundred."""
+        count = min(self.episodes["count"], EPISODE_WINDOW)
+        return self.episodes["returns"][:count], self.episodes["lengths"][:count]
+
+    def amend_episode(self, back: int, record: Info | None) -> None:
+        """Replace a finished episode's return and length by a `Monitor`'s record, which has the unscaled rewards.
+
+        `back` counts from the latest episode.
+        """
+        if back < EPISODE_WINDOW and isinstance(record, dict) and "r" in record and "l" in record:
+            episodes, episode_return = self.episodes, float(record["r"])
+            slot = (episodes["count"] - 1 - back) % EPISODE_WINDOW
+            episodes["return_sum"] += episode_return - episodes["returns"][slot]
+            episodes["returns"][slot], episodes["lengths"][slot] = episode_return, int(record["l"])

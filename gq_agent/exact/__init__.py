@@ -1,0 +1,1 @@
+"""J and the other measures that a finite model gives exactly."""

@@ -1,1 +1,0 @@
-"""The functions behind the commands: train, evaluate, check, compare, sweep and reproduce."""

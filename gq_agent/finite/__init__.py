@@ -1,1 +1,0 @@
-"""Finite MDPs, and what can be computed exactly on them."""

@@ -1,0 +1,1 @@
+"""Fitting values to logged data by least squares, in place of passes of an update rule."""

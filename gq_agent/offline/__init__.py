@@ -1,1 +1,0 @@
-"""Learning from logged transitions, with no environment and no behaviour probabilities."""

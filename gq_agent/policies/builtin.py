@@ -1,0 +1,214 @@
+"""The built-in policies. Each can be the target or the behaviour policy."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gq_agent.compiler.intrinsics import Scratch, rarely
+from gq_agent.compiler.jit import Compiled, inline, once
+from gq_agent.policies.policy import Policy, PolicyCode, policy_code
+from gq_agent.schedules import Rate
+
+
+@once
+def _summaries(n_actions: int, masked: bool) -> tuple[Compiled, Compiled, Compiled]:
+    """The largest action value, the number of allowed actions, and the mean of q under a policy."""
+
+    @inline
+    def largest(q: Scratch) -> float:
+        best = q[0]
+        for action in range(1, n_actions):
+            best = q[action] if q[action] > best else best
+        return best
+
+    @inline
+    def n_allowed(q: Scratch) -> int:
+        allowed = n_actions
+        if masked:
+            for action in range(n_actions):
+                allowed -= q[action] == -math.inf
+        return allowed
+
+    @inline
+    def expectation(q: Scratch, policy: Scratch) -> float:
+        total = -0.0
+        for action in range(n_actions):
+            if not masked or q[action] > -math.inf:
+                total += policy[action] * q[action]
+        return total
+
+    return largest, n_allowed, expectation
+
+
+@dataclass(frozen=True)
+class Greedy(Policy):
+    """All probability on the best action; tied actions share it equally."""
+
+    name = "greedy"
+
+    def smoothness(self) -> tuple[float, float] | None:
+        return math.inf, math.inf
+
+    @staticmethod
+    def compile(n_actions: int, masked: bool) -> PolicyCode:
+        largest, _, _ = _summaries(n_actions, masked)
+
+        @inline
+        def backup(q: Scratch, _: float, out: Scratch) -> float:
+            best = largest(q)
+            ties = -0.0
+            for action in range(n_actions):
+                out[action] = 1.0 if q[action] >= best else 0.0
+                ties += out[action]
+            if rarely(ties > 1.0):
+                for action in range(n_actions):
+                    out[action] /= ties
+            return best
+
+        return PolicyCode(backup, backup)
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Policy):
+    """Greedy, except for a uniformly random action with probability `epsilon`."""
+
+    name = "epsilon-greedy"
+    largest_parameter = 1.0
+    epsilon: Rate = 0.1
+
+    @property
+    def mostly_greedy(self) -> bool:
+        return self.schedule.at(1, 1) <= 0.5
+
+    def smoothness(self) -> tuple[float, float] | None:
+        return (0.0, 0.0) if self.parameter == 1 else (math.inf, math.inf)
+
+    @staticmethod
+    def compile(n_actions: int, masked: bool) -> PolicyCode:
+        greedy = policy_code(Greedy, n_actions, masked).probabilities
+        _, n_allowed, expectation = _summaries(n_actions, masked)
+
+        @inline
+        def probabilities(q: Scratch, epsilon: float, out: Scratch) -> None:
+            greedy(q, 0.0, out)
+            share = epsilon * (1.0 / n_allowed(q))
+            for action in range(n_actions):
+                if not masked or q[action] > -math.inf:
+                    out[action] = (1.0 - epsilon) * out[action] + share
+
+        @inline
+        def backup(q: Scratch, epsilon: float, out: Scratch) -> float:
+            probabilities(q, epsilon, out)
+            return expectation(q, out)
+
+        return PolicyCode(probabilities, backup)
+
+
+@once
+def _boltzmann(n_actions: int, masked: bool) -> Compiled:
+    largest, _, _ = _summaries(n_actions, masked)
+
+    @inline
+    def boltzmann(q: Scratch, sigma: float, out: Scratch) -> float:
+        """Write softmax(σq), and return Σ exp(σ (q − max q))."""
+        if n_actions == 2 and not masked:  # one exponential in place of two
+            odds = math.exp(-sigma * abs(q[0] - q[1]))
+            total = 1.0 + odds
+            out[0] = (1.0 if q[0] > q[1] else odds) / total
+            out[1] = (odds if q[0] > q[1] else 1.0) / total
+            return total
+        best = largest(q)
+        total = 0.0
+        for action in range(n_actions):
+            out[action] = 0.0 if masked and q[action] == -math.inf else math.exp(sigma * (q[action] - best))
+            total += out[action]
+        for action in range(n_actions):
+            out[action] /= total
+        return total
+
+    return boltzmann
+
+
+@dataclass(frozen=True)
+class Softmax(Policy):
+    """π ∝ exp(`sigma` · q). The backup's gradient includes that of the policy itself."""
+
+    name = "softmax"
+    sigma: Rate = 1.0
+
+    @property
+    def mostly_greedy(self) -> bool:
+        return self.schedule.at(1, 1) > 0
+
+    def smoothness(self) -> tuple[float, float] | None:
+        return 2 * self.parameter, 8 * self.parameter**2  # Lemma 1
+
+    @staticmethod
+    def compile(n_actions: int, masked: bool) -> PolicyCode:
+        boltzmann = _boltzmann(n_actions, masked)
+        _, _, expectation = _summaries(n_actions, masked)
+
+        @inline
+        def backup(q: Scratch, sigma: float, out: Scratch) -> float:
+            boltzmann(q, sigma, out)
+            value = expectation(q, out)
+            for action in range(n_actions):
+                if not masked or q[action] > -math.inf:
+                    out[action] *= 1.0 + sigma * (q[action] - value)
+            return value
+
+        return PolicyCode(boltzmann, backup)
+
+
+@dataclass(frozen=True)
+class Mellowmax(Policy):
+    """V̄ = log(mean exp(`tau` · q)) / `tau`, with its maximum-entropy policy (Asadi and Littman 2017)."""
+
+    name = "mellowmax"
+    tau: Rate = 5.0
+
+    @property
+    def mostly_greedy(self) -> bool:
+        return self.schedule.at(1, 1) > 0
+
+    def smoothness(self) -> tuple[float, float] | None:
+        return math.nan, math.nan
+
+    @staticmethod
+    def compile(n_actions: int, masked: bool) -> PolicyCode:
+        boltzmann = _boltzmann(n_actions, masked)
+        largest, n_allowed, expectation = _summaries(n_actions, masked)
+
+        @inline
+        def backup(q: Scratch, tau: float, out: Scratch) -> float:
+            mean = boltzmann(q, tau, out) / n_allowed(q)
+            if mean > 1.0 - 1e-6:
+                # The logarithm would lose its digits. Here V̄ is the mean of q under π ∝ exp(τq/2).
+                boltzmann(q, tau / 2, out)
+                value = expectation(q, out)
+                boltzmann(q, tau, out)
+                return value
+            return largest(q) + math.log(mean) / tau
+
+        @inline
+        def probabilities(q: Scratch, tau: float, out: Scratch) -> None:
+            """softmax(bq) with π·q = V̄. The root b lies in [0, τ]: Newton's method, kept in a bracket."""
+            value = backup(q, tau, out)
+            low, high = 0.0, tau
+            root = tau / 2
+            for _ in range(100):
+                boltzmann(q, root, out)
+                excess = square = 0.0
+                for action in range(n_actions):
+                    if out[action] > 0:
+                        excess += out[action] * (q[action] - value)
+                        square += out[action] * (q[action] - value) ** 2
+                if excess * excess <= 1e-26 * square or high - low <= 1e-14 * high:
+                    break
+                low, high = (low, root) if excess > 0 else (root, high)
+                root -= excess / (square - excess * excess)
+                if not low < root < high:
+                    root = (low + high) / 2
+
+        return PolicyCode(probabilities, backup)

@@ -1,0 +1,163 @@
+"""What an update rule declares, and what its `update` is given."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import ClassVar, Protocol, TypeAlias
+
+from gq_agent.support import checks, limits
+
+
+class Direction(Protocol):
+    """A vector that weights can move along: a φ, a trace, a gradient, or another `Vector`."""
+
+
+class Weights(Protocol):
+    """Weights that can be read."""
+
+    def dot(self, direction: Direction) -> float:
+        """weights · direction, in time proportional to the direction's active features."""
+
+
+class Vector(Weights, Protocol):
+    """One of the rule's `vectors`."""
+
+    def add(self, amount: float, direction: Direction) -> None:
+        """vector += amount · direction."""
+
+    def scale(self, factor: float) -> None:
+        """vector *= factor. This visits every weight, unless the rule lists the vector as `lazy`."""
+
+    def plus(self, amount: float, other: Vector) -> Weights:
+        """vector + amount · other, to read. Nothing is copied."""
+
+
+class Trace(Direction, Protocol):
+    """The eligibility trace e, which is 0 at the start of an episode. With λ = 0 it costs nothing."""
+
+    def decay(self, factor: float) -> None:
+        """e *= factor. Call it once a step, before adding."""
+
+    def add(self, amount: float) -> None:
+        """e += amount · φ."""
+
+    def replace(self) -> None:
+        """Set e to φ wherever φ is active."""
+
+    def dot_phi(self) -> float:
+        """e · φ."""
+
+
+class Backup(Protocol):
+    """The target policy at s′, under some weights."""
+
+    value: float  # V̄(s′)
+    gradient: Direction  # φ̂′ = ∇V̄(s′)
+
+    def gradient_beyond_trace(self) -> Direction:
+        """φ̂′ − c, where c = λ Σₐ b(a|s′) π(a|s′) φ(s′,a) is the part that a tree-backup trace will cover."""
+
+    def expected_phi(self) -> Direction:
+        """Σₐ π(a|s′) φ(s′,a)."""
+
+
+class Step(Protocol):
+    """One transition (s, a, r, s′). For state values, φ(s,a) is x(s)."""
+
+    reward: float
+    discount: float  # γ′: 0 if the step terminated, else γ
+    gamma: float
+    trace_decay: float  # λ
+    q: float  # θ·φ, before the update
+    phi: Direction  # φ(s,a)
+    next_phi: Direction  # φ(s′,a′), if the rule `needs_next_action`; x(s′) for state values
+    trace: Trace
+    count: int  # how many transitions came before this one
+    carried: float  # what the episode's last step passed to `carry`; 0 at its first
+    correcting: bool  # False while the guard runs the rule without ω
+
+    def backup(self, weights: Weights) -> Backup:
+        """V̄(s′) and its gradient."""
+
+    def target_probability(self) -> float:
+        """π(a|s). Ask before changing θ."""
+
+    def importance_ratio(self) -> float:
+        """ρ = π(a|s) / b(a|s). Ask before changing θ."""
+
+    def carry(self, value: float) -> None:
+        """Keep one number for the episode's next step."""
+
+    def uniform(self) -> float:
+        """This step's own random number in [0, 1)."""
+
+
+class Rule:
+    """An update rule. Subclass it, declare what it needs, and write `update`.
+
+    `update(step, *vectors, *rates, *constants)` is a static method that numba compiles. It takes a `Step`, then
+    the declared names in that order, changes the vectors, and returns the TD error. Each rate and constant
+    becomes a keyword of `Agent`, each vector an entry of `agent.vectors` and of the saved model.
+    """
+
+    name: ClassVar[str]  # for `--algo`; by default the class's own
+    title: ClassVar[str]  # for tables and legends
+    vectors: ClassVar[tuple[str, ...]] = ("theta",)  # θ comes first, and is what acts. The others start at 0.
+    lazy: ClassVar[tuple[str, ...]] = ()  # vectors, other than θ, that `scale` should shrink in constant time
+    rates: ClassVar[Mapping[str, float]] = {"alpha": 1.0}  # step sizes, with each default as a share of α
+    constants: ClassVar[Mapping[str, float]] = {}  # with their defaults. A default that is an int makes a count.
+    uses_trace: ClassVar[bool] = False  # whether λ may be above 0
+    needs_next_action: ClassVar[bool] = False
+    state_values: ClassVar[bool] = False  # whether it learns V(s), in a `ValuePredictor`
+    guarded: ClassVar[bool] = False  # whether the guard sets `beta` and `regularization` where the user sets neither
+    cache_key: ClassVar[str | None]  # if there is one, the machine code is kept on disk
+
+    update: ClassVar[Callable[..., float]]
+    # Like `update`. After every `batch_size` transitions it gets as many of them again, drawn with replacement.
+    revisit: ClassVar[Callable[..., float] | None] = None
+
+    kinds: ClassVar[dict[str, type[Rule]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.title = vars(cls).get("title", cls.name)
+        taken = cls.kinds.get(_plain(cls.name))
+        if taken and taken.__module__.startswith(__package__):
+            raise ValueError(f"The name {cls.name!r} is a built-in rule's. Choose another.")
+        cls.kinds[_plain(cls.name)] = cls
+
+    @classmethod
+    def check(cls) -> None:
+        """Refuse a declaration that compiled code could not follow."""
+        if cls.vectors[:1] != ("theta",) or list(cls.rates)[:1] != ["alpha"] or "theta" in cls.lazy:
+            raise ValueError(f"{cls.name}'s first vector must be theta, which is not lazy, and its first rate alpha")
+        for what in ("vectors", "rates", "constants"):
+            checks.within_limit(f"{what} of a rule", len(getattr(cls, what)), limits.RULE_PARTS)
+        if cls.revisit and "batch_size" not in cls.constants:
+            raise ValueError(f"{cls.name} revisits batches, so it needs the constant batch_size")
+        expected = [*cls.vectors, *cls.rates, *cls.constants]
+        update = getattr(cls, "update", None)
+        for function in (update, cls.revisit or update):
+            if not inspect.isfunction(function) or list(inspect.signature(function).parameters)[1:] != expected:
+                raise TypeError(f"{cls.name} needs the static method update(step, {', '.join(expected)})")
+
+
+RuleLike: TypeAlias = str | Rule | type[Rule]
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "")
+
+
+def as_rule(value: object) -> type[Rule]:
+    """From a rule's name, its class or an instance."""
+    if isinstance(value, str):
+        if _plain(value) not in Rule.kinds:
+            known = [rule.name for rule in Rule.kinds.values()]
+            raise ValueError(f"Unknown algorithm {value!r}. {checks.suggestion(value, known)}")
+        value = Rule.kinds[_plain(value)]
+    rule = value if isinstance(value, type) else type(value)
+    if not issubclass(rule, Rule):
+        raise TypeError(f"algorithm must be a name or a Rule, not {checks.brief(value)}")
+    return rule

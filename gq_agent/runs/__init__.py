@@ -1,0 +1,1 @@
+"""Running many trials, and keeping their results."""

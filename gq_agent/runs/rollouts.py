@@ -1,0 +1,121 @@
+"""Episodes of a greedy policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from gq_agent.compiler.intrinsics import scratch
+from gq_agent.compiler.jit import Compiled, kernel
+from gq_agent.engine.state import AgentState
+from gq_agent.environments.compiled import CompiledEnv, Simulation, Simulator
+from gq_agent.environments.masks import mask_of
+from gq_agent.environments.wrapping import Wrapping
+from gq_agent.features.encoder import Layout, Tables, feature_code
+from gq_agent.features.linear import ALL_VALID, first_best, row_loader
+from gq_agent.support.aliases import Action, Info, Observation
+
+CUT_AFTER = 2_000  # steps, where the environment has no time limit
+
+
+class Episodes(NamedTuple):
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut: np.ndarray  # whether we ended the episode, and not the environment
+
+
+@kernel
+def _greedy_episodes(layout: Layout, simulator: Simulator) -> Compiled:
+    n_actions = layout.n_actions
+    load, action_values, choose = row_loader(layout), feature_code(layout).action_values, first_best((n_actions,))
+    reset, step, observe = simulator.code()
+
+    def run(
+        tables: Tables, visits: np.ndarray, theta: np.ndarray, simulation: Simulation, limit: int, out: np.ndarray
+    ) -> int:
+        q, visit = scratch(n_actions), visits[0]
+        state, parameters, rng, observation = simulation
+        for episode in range(len(out)):
+            total, length, terminated = 0.0, 0, False
+            while length < limit and not terminated:
+                observe(state, parameters, observation)
+                if not load(tables, visit, observation):
+                    return episode
+                action_values(tables, visit, theta, q)
+                choose(q, visit.action)
+                reward, ended = step(state, np.int64(visit.action[0]), parameters, rng)
+                total, length, terminated = total + reward, length + 1, bool(ended)
+            out[episode, 0], out[episode, 1], out[episode, 2] = total, length, terminated
+            reset(state, parameters, rng)
+        return ALL_VALID
+
+    return run
+
+
+def _play_compiled(
+    state: AgentState, base: CompiledEnv, n_episodes: int, limit: int, time_limit: int | None
+) -> Episodes:
+    linear, totals, limit = state.linear, np.empty((n_episodes, 3)), min(limit, time_limit or limit)
+    run = _greedy_episodes(linear.layout, base.simulator)
+    if run(linear.encoder.tables, linear.visits, state.weights.theta, base.simulation, limit, totals) != ALL_VALID:
+        raise linear.reader.invalid(base.simulation.observation.astype(float))
+    return Episodes(totals[:, 0], totals[:, 1], (totals[:, 2] == 0) & (limit != time_limit))
+
+
+def play(
+    state: AgentState,
+    env: gym.Env,
+    n_episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    on_step: Callable[[], None] | None = None,
+) -> Episodes:
+    wrapping, masked, reader = Wrapping.of(env), state.settings.action_masks, state.linear.reader
+    restricted = masked or state.coverage or state.settings.allowed is not None
+    if (
+        wrapping.compiled
+        and wrapping.fusable
+        and reader.is_own_row
+        and not (wrapping.features or restricted or on_step)
+    ):
+        env.reset(seed=seed)
+        return _play_compiled(
+            state, wrapping.compiled, n_episodes, max_steps or wrapping.time_limit or CUT_AFTER, wrapping.time_limit
+        )
+
+    def choose(observation: Observation, info: Info) -> Action:
+        choices = state.decide(observation, reader.row(observation)[None], True, mask_of(env, info) if masked else None)
+        action = state.actions.to_env(choices)[0]
+        return action if state.actions.first is None else int(action)
+
+    return play_policy(choose, env, n_episodes, seed, max_steps, on_step)
+
+
+def play_policy(
+    choose: Callable[[Observation, Info], Action],
+    env: gym.Env,
+    n_episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    on_step: Callable[[], None] | None = None,
+) -> Episodes:
+    limit = max_steps or Wrapping.of(env).time_limit or CUT_AFTER
+    episodes = Episodes(np.zeros(n_episodes), np.zeros(n_episodes), np.ones(n_episodes, bool))
+    observation, info = env.reset(seed=seed)
+    for episode in range(n_episodes):
+        for _ in range(limit):
+            if on_step:
+                on_step()
+            observation, reward, terminated, truncated, info = env.step(choose(observation, info))
+            episodes.returns[episode] += reward
+            episodes.lengths[episode] += 1
+            if terminated or truncated:
+                episodes.cut[episode] = False
+                break
+        if on_step:
+            on_step()
+        observation, info = env.reset()
+    return episodes

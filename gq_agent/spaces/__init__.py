@@ -1,0 +1,1 @@
+"""Observations as rows of numbers, and actions as numbers from 0."""

@@ -1,0 +1,114 @@
+"""An environment's actions as choices: whole numbers from 0, one for each head."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+from gymnasium import spaces
+
+from gq_agent.support import checks, limits
+from gq_agent.support.aliases import Action
+
+JOINT_ACTIONS = 64  # up to this many combinations share one head; past it, each dimension has its own
+
+
+def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
+    """The values that each dimension of an action can take."""
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        low, high = space.low.astype(float).ravel(), space.high.astype(float).ravel()
+        if not np.all(high - low < 1e30):
+            raise ValueError(
+                f"Actions must be bounded, not {checks.brief(space)}. Wrap the environment in RescaleAction."
+            )
+        count = n_levels or (5 if len(low) == 1 else 3)
+        return [np.linspace(a, b, count if a < b else 1) for a, b in zip(low, high, strict=True)]
+    if isinstance(space, spaces.Discrete):
+        firsts, sizes = np.ravel(space.start), np.ravel(space.n)
+    elif isinstance(space, spaces.MultiDiscrete):
+        firsts, sizes = space.start.ravel(), space.nvec.ravel()
+    elif isinstance(space, spaces.MultiBinary):
+        firsts, sizes = np.zeros(math.prod(space.shape), int), np.full(math.prod(space.shape), 2)
+    elif isinstance(space, spaces.Box):
+        firsts, sizes = space.low.ravel(), space.high.astype(float).ravel() - space.low.ravel() + 1
+    else:
+        raise ValueError(
+            f"Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, not {checks.brief(space)}. "
+            "Wrap the environment in gymnasium.wrappers.TransformAction."
+        )
+    checks.within_limit("actions", int(np.sum(sizes, dtype=float)), limits.ACTIONS)
+    return [int(first) + np.arange(int(size)) for first, size in zip(firsts, sizes, strict=True)]
+
+
+class Actions:
+    """The choices of all heads are numbered in one run, so the second head's start where the first head's end."""
+
+    def __init__(self, space: spaces.Space, n_levels: int | None = None) -> None:
+        self.space = space
+        self.n_levels = None if n_levels is None else checks.count("action_levels", n_levels, 2, limits.ACTIONS)
+        self._levels = _levels(space, self.n_levels)
+        self._sizes = tuple(map(len, self._levels))
+        self.continuous = space.dtype is not None and space.dtype.kind == "f"
+        self._joint = len(self._sizes) == 1 or math.prod(self._sizes) <= JOINT_ACTIONS
+        self.heads = (math.prod(self._sizes),) if self._joint else self._sizes
+        self.count = checks.count("The number of actions", sum(self.heads), high=limits.ACTIONS)
+        self.first = int(space.start) if isinstance(space, spaces.Discrete) else None  # if a choice is just shifted
+        self.head_starts = np.cumsum((0, *self.heads[:-1]))
+        if self._joint:  # a row for each choice
+            grids = np.meshgrid(*self._levels, indexing="ij")
+            self._table = np.stack(grids, axis=-1).reshape(self.count, *space.shape or ()).astype(space.dtype)
+        else:
+            self._table = np.concatenate(self._levels).astype(space.dtype)
+
+    def to_env(self, choices: np.ndarray) -> np.ndarray:
+        """Actions, for choices of shape (n, heads)."""
+        return self._table[choices[:, 0]] if self._joint else self._table[choices].reshape(-1, *self.space.shape or ())
+
+    def one_to_env(self, first_choice: int, all_choices: Callable[[], np.ndarray]) -> Action:
+        """One action. With a single head, its choice says all."""
+        return self._table[first_choice].copy() if self._joint else self.to_env(all_choices())[0]
+
+    def from_env(self, actions: Action, name: str = "actions") -> np.ndarray:
+        """Choices of shape (n, heads), for a batch of actions. A continuous one goes to its nearest level."""
+        if self.first is not None and type(actions) is np.ndarray and actions.dtype == np.int64 and actions.ndim == 1:
+            choices = actions - self.first  # the usual case, which may be millions long
+            if 0 <= choices.min() <= choices.max() < self.count:
+                return choices[:, None]
+        values = checks.finite_array(name, actions)
+        if values.ndim == 0 or values[:1].size != len(self._sizes):
+            raise ValueError(
+                f"Each of {name} must have the shape of {checks.brief(self.space)}, not {values.shape[1:]}"
+            )
+        values = values.reshape(len(values), -1)
+        lows, highs = (np.array([levels[end] for levels in self._levels], float) for end in (0, -1))
+        steps = np.array(self._sizes) - 1
+        places = (values - lows) * (steps / np.where(highs > lows, highs - lows, 1.0))
+        if not self.continuous and np.any(
+            wrong := ((values % 1 != 0) | (values < lows) | (values > highs)).any(axis=1)
+        ):
+            number = int(np.argmax(wrong))
+            shown = checks.brief(np.asarray(actions)[number].tolist())
+            raise ValueError(f"{name}[{number}] is {shown}, which is not in {checks.brief(self.space)}")
+        places = np.clip(np.rint(places), 0, steps).astype(np.int64)
+        return np.ravel_multi_index(tuple(places.T), self._sizes)[:, None] if self._joint else places + self.head_starts
+
+    def choice(self, action: Action) -> int | np.ndarray:
+        """The choices of one action."""
+        try:
+            if self.first is None:
+                choices = self.from_env(np.asarray(action)[None])[0]
+                return int(choices[0]) if self._joint else choices
+            if 0 <= (number := operator.index(action) - self.first) < self.count:
+                return number
+        except (TypeError, ValueError):
+            pass
+        raise ValueError(f"The action {checks.brief(action)} is not in {checks.brief(self.space)}")
+
+    def describe(self) -> str | None:
+        if self.first is not None:
+            return None
+        if self._joint:
+            return f"{self.count} {'levels' if len(self._sizes) == 1 else 'combinations'}"
+        return f"{len(self.heads)} heads, with {self.count} choices between them"

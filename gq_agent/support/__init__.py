@@ -1,0 +1,1 @@
+"""Checks, limits, files and other plumbing. Nothing here knows about learning."""

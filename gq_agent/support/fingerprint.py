@@ -1,0 +1,146 @@
+"""Fingerprints of values and of code, by which stale results and stale machine code are told from fresh."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import os
+import pickle
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+_OURS = ("gq_agent", "gq_envs")
+_PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...), np.generic)
+_BOOKKEEPING = {"__module__", "__dict__", "__weakref__", "__doc__", "__slotnames__", "_abc_impl", "__firstlineno__"}
+
+
+def source_digest(folder: Path) -> str:
+    """A fingerprint of all the Python source under `folder`, whatever its line endings."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*.py"), key=Path.as_posix):
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:12]
+
+
+LIBRARY = source_digest(Path(__file__).parents[1])
+
+
+def is_ours(thing: object) -> bool:
+    """Whether a class or function, or else an object's class, is part of this library."""
+    owner = thing if isinstance(thing, type | types.FunctionType) else type(thing)
+    return owner.__module__.partition(".")[0] in _OURS
+
+
+@functools.cache
+def _installed_folders() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+
+
+def is_installed(module_name: str | None) -> bool:
+    """Whether a module is Python's, ours or an installed package's, and so no part of the user's project."""
+    package = (module_name or "").partition(".")[0]
+    if package in _OURS or package in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(module_name or ""), "__file__", None)
+    return package != "__main__" and bool(file) and str(file).startswith(_installed_folders())
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+
+
+class Fingerprint:
+    """Walks a value, and the user's code that it reaches: functions, their closures and the globals they name.
+
+    Installed code counts by its name and its package's version. Text that names a file counts by the file's contents.
+    """
+
+    def __init__(self, value: object) -> None:
+        self._digest = hashlib.sha256()
+        self._seen: dict[int, object] = {}  # holds each object, so that no id is used twice
+        self.modules: set[str] = set()  # the user's, in which the code was found
+        self._add(value)
+
+    def __str__(self) -> str:
+        return self._digest.hexdigest()[:16]
+
+    def _write(self, *words: object) -> None:
+        self._digest.update(repr(words).encode())
+
+    def _add(self, value: object) -> None:
+        if isinstance(value, _PLAIN):
+            self._write(value)
+        elif isinstance(value, str | os.PathLike):
+            self._write(os.fspath(value))
+            if os.path.isfile(value):  # noqa: PTH113  (unlike Path.is_file, it takes any text)
+                with Path(value).open("rb") as file:
+                    self._write(hashlib.file_digest(file, "sha256").digest())
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            self._write(value.dtype.str, value.shape)
+            self._digest.update(value.tobytes())
+        elif isinstance(value, tuple | list):
+            self._write(len(value))
+            for item in value:
+                self._add(item)
+        elif isinstance(value, set | frozenset):
+            self._write(sorted(str(Fingerprint(item)) for item in value))
+        elif isinstance(value, Mapping):
+            self._add(sorted(value.items(), key=lambda item: repr(item[0])))
+        elif id(value) in self._seen:
+            self._write("again")
+        else:
+            self._seen[id(value)] = value
+            self._add_object(getattr(value, "py_func", value))  # a function under numba's @njit
+
+    def _add_object(self, value: object) -> None:
+        if isinstance(value, types.ModuleType):
+            self._write(value.__name__)
+        elif isinstance(value, type | types.FunctionType) and is_installed(value.__module__):
+            package = sys.modules.get(value.__module__.partition(".")[0])
+            self._write(value.__module__, value.__qualname__, vars(package).get("__version__") if package else None)
+        elif isinstance(value, type):
+            self.modules.add(value.__module__)
+            self._add([value.__bases__, {name: item for name, item in vars(value).items() if name not in _BOOKKEEPING}])
+        elif isinstance(value, types.FunctionType):
+            self._add_function(value)
+        elif isinstance(value, types.CodeType):
+            self._write(value.co_code, value.co_names)
+            self._add([constant for constant in value.co_consts if not isinstance(constant, str)])
+            self._write([constant for constant in value.co_consts if isinstance(constant, str)])
+        elif isinstance(value, staticmethod | classmethod):
+            self._add(value.__func__)
+        elif isinstance(value, property):
+            self._add(value.fget)
+        elif hasattr(type(value), "fingerprint"):
+            self._write(value.fingerprint)  # type: ignore[attr-defined]
+        else:
+            try:
+                parts = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL - 1)
+            except TypeError:  # an open file or a lock has no contents to go by
+                parts = ()
+            self._add([type(value), *(list(part) if isinstance(part, Iterator) else part for part in parts)])
+
+    def _add_function(self, function: types.FunctionType) -> None:
+        self.modules.add(function.__module__)
+        names = sorted(set(_names_in(function.__code__)))
+        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        enclosed = inspect.getclosurevars(function).nonlocals
+        self._add([function.__code__, function.__defaults__, function.__kwdefaults__, enclosed, used])
+        for module in (*used.values(), *enclosed.values()):
+            if isinstance(module, types.ModuleType) and not is_installed(module.__name__):
+                self.modules.add(module.__name__)
+                self._add({name: vars(module)[name] for name in names if name in vars(module)})
+
+
+def fingerprint(value: object) -> str:
+    return str(Fingerprint(value))

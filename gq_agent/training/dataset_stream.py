@@ -1,0 +1,54 @@
+"""Logged transitions as a stream, which starts again at each epoch."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gq_agent.data.experience import Experience
+from gq_agent.engine import loops
+from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.state import AgentState
+from gq_agent.features.linear import NO_MASKS
+from gq_agent.training.driver import OnStep
+
+_SHUFFLED_ROWS = 2**16  # larger data is shuffled in short runs of rows, which the processor's cache can follow
+
+
+def _shuffled(length: int) -> np.ndarray:
+    rng = np.random.default_rng(0)  # what is learnt offline depends on the data alone
+    run = 1 if length <= _SHUFFLED_ROWS else 64
+    order = (
+        rng.permutation(-(-length // run)).astype(np.uint32)[:, None] * run + np.arange(run, dtype=np.uint32)
+    ).ravel()
+    return order[order < length]
+
+
+class DatasetStream:
+    """With the default α and no trace, rows come in a random order, so that a sorted file gives the same values."""
+
+    def __init__(self, experience: Experience, state: AgentState) -> None:
+        masked, settings = experience.masks is not None, state.settings
+        self.lanes = Lanes(state, 1, masked, logged=True)
+        shuffles = settings.adapts_alpha and not settings.trace_decay
+        masks = (NO_MASKS if each is None else each for each in (experience.masks, experience.next_masks))
+        self._log = loops.Log(
+            experience.rows,
+            experience.next_rows,
+            *masks,  # type: ignore[call-arg]
+            experience.choices,
+            experience.rewards,
+            experience.terminated,
+            experience.truncated,
+            _shuffled(len(experience)) if shuffles else np.zeros(0, np.uint32),
+        )
+        self._row_types, self._position = experience.rows.dtype.str + experience.next_rows.dtype.str, 0
+
+    def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
+        learn = self.lanes.bind(loops.logged, (self._row_types,), self._log, 0, 0)
+        length = len(self._log.rows)
+        while n_steps:
+            stop = min(self._position + n_steps, length)
+            if fault := learn(self._log, self._position, stop):
+                raise self.lanes.error(fault)
+            n_steps, self._position = n_steps - (stop - self._position), stop % length
+        return True

@@ -1,0 +1,159 @@
+"""An agent's state joined to its environment: what the public classes and the experiments both drive."""
+
+from __future__ import annotations
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from gq_agent.data.transitions import Transitions
+from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.state import AgentState
+from gq_agent.environments.kinds import AnyEnv, is_vector, spaces_of
+from gq_agent.environments.making import brought_settings, exact_model, make_env, observed_in
+from gq_agent.exact.objective import Objective
+from gq_agent.exact.occupancy import independent_samples
+from gq_agent.features.choice import Observed
+from gq_agent.features.packing import same_space
+from gq_agent.features.spaces import source_fingerprint
+from gq_agent.rules import Rule
+from gq_agent.settings import check_names
+from gq_agent.spaces.actions import Actions
+from gq_agent.support import checks
+from gq_agent.support.aliases import Options
+from gq_agent.training.diagnostics import exact_objective
+from gq_agent.training.own_loop import OwnLoop
+from gq_agent.training.single_stream import SingleStream
+from gq_agent.training.vector_stream import VectorStream
+
+_RESET_SEEDS = 1  # a purpose of `AgentState.rng`
+_OWN = "own_"  # marks the episode of the user's own loop among those saved
+
+
+def _check_fits(state: AgentState, env: AnyEnv) -> None:
+    theirs = spaces_of(env)
+    for what, ours, found in zip(
+        ("observation", "action"), (state.linear.reader.space, state.actions.space), theirs, strict=True
+    ):
+        if not same_space(ours, found):
+            raise ValueError(
+                f"The environment does not match the model: its {what} space is {checks.brief(found)}, "
+                f"but the model's is {checks.brief(ours)}"
+            )
+    if source_fingerprint(theirs[0]) != state.wrapper:
+        raise ValueError("The environment does not match the model: its feature wrapper has other settings")
+    if observed_in(env).normalized != state.normalized:
+        raise ValueError(
+            f"The model was trained {'with' if state.normalized else 'without'} VecNormalize on observations; "
+            "do the same here"
+        )
+
+
+class Learner:
+    """`chosen` holds the user's settings, which are resolved as soon as an environment or data gives the spaces."""
+
+    def __init__(self, rule: type[Rule], chosen: Options, seed: int, state: AgentState | None = None) -> None:
+        rule.check()
+        check_names(rule, chosen)
+        self.rule, self.chosen, self.seed, self.known_state = rule, chosen, seed, state
+        self.env: AnyEnv = None
+        self._stream: SingleStream | VectorStream | None = None
+        self._own_loop: OwnLoop | None = None
+
+    @property
+    def state(self) -> AgentState:
+        if self.known_state is None:
+            raise ValueError("This agent has no spaces yet. Give it an environment, or call learn_offline.")
+        return self.known_state
+
+    def _begin(self, observed: Observed, actions: Actions, brought: Options) -> None:
+        self.known_state = AgentState.new(self.rule, observed, actions, self.chosen, brought, self.seed)
+
+    def set_env(self, env: AnyEnv) -> None:
+        action_space = spaces_of(env)[1]
+        if self.known_state:
+            _check_fits(self.state, env)
+            self.state.actions = Actions(action_space, self.state.actions.n_levels)  # in this one's number type
+        else:
+            self._begin(
+                observed_in(env), Actions(action_space, self.chosen.get("action_levels")), brought_settings(env)
+            )
+        self.env, self._stream = env, None
+        if self.state.settings.sampling == "independent":
+            self._sampled_env()  # refuses now what cannot be sampled
+
+    def adopt_spaces(self, data: Transitions) -> None:
+        """Give an agent that has no spaces yet those of `data`."""
+        if self.known_state:
+            return
+        observations, actions = data.spaces()
+        if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
+            observations = data.observation_space or Discrete(np.shape(table)[0])
+            actions = data.action_space or Discrete(np.shape(table)[1])
+        self._begin(
+            Observed(observations, data.some_observations), Actions(actions, self.chosen.get("action_levels")), {}
+        )
+
+    def reseeded(self, env: AnyEnv, seed: int) -> Learner:
+        """A learner with these features, settings and first weights, on a like environment with another seed."""
+        twin = Learner.__new__(Learner)
+        vars(twin).update(
+            vars(self), known_state=self.state.reseeded(seed), seed=seed, env=env, _stream=None, _own_loop=None
+        )
+        return twin
+
+    def objective(self) -> Objective | None:
+        return exact_objective(self.env, self.state)
+
+    def _sampled_env(self) -> AnyEnv:
+        """What the transitions come from."""
+        if self.state.settings.sampling != "independent":
+            return self.env
+        model, objective = exact_model(self.env), self.objective()
+        if not (model and objective) or objective.adaptive or model[1].features or is_vector(self.env):
+            raise ValueError(
+                "Independent sampling needs one environment with a known model, and a fixed behaviour policy"
+            )
+        return make_env(
+            independent_samples(objective.mdp, objective.behavior(self.state.weights.theta), objective.time_limit)
+        )
+
+    def open_stream(self, restart: bool) -> SingleStream | VectorStream:
+        """The environment, joined to the weights and ready to advance."""
+        if self.env is None:
+            raise ValueError("learn needs an environment: pass env= to the constructor or to load, or call set_env")
+        state, stream = self.state, self._stream
+        state.require_code()
+        if stream is None:
+            stream = (VectorStream if is_vector(self.env) else SingleStream)(self._sampled_env(), state)
+            stream.start(int(state.rng(_RESET_SEEDS).integers(2**31)) if state.online else state.seed)
+            if not restart and isinstance(stream, SingleStream):
+                stream.resume(state.unfinished)
+        elif restart or not stream.started:
+            stream.start(None)
+        self._stream, state.unfinished = stream, {}
+        return stream
+
+    def forget_loops(self) -> None:
+        """After learning offline, which may have changed the features and the settings."""
+        self._stream = self._own_loop = None
+
+    def own_loop(self, masked: bool) -> OwnLoop:
+        loop = self._own_loop
+        if loop is None or (masked and not loop.lanes.spec.masks_supplied):
+            state = self.state
+            state.require_code()
+            lanes = Lanes(state, 1, masked)
+            saved = {
+                name.removeprefix(_OWN): value for name, value in state.unfinished.items() if name.startswith(_OWN)
+            }
+            if episode := loop.lanes.episode() if loop else saved:
+                lanes.resume_episode(episode)
+            self._own_loop = loop = OwnLoop(lanes)
+        return loop
+
+    def note_unfinished(self) -> None:
+        """Put the episodes that are under way in the state, for it to be saved."""
+        if isinstance(self._stream, SingleStream):
+            self.state.unfinished = self._stream.unfinished()
+        if self._own_loop:
+            self.state.unfinished |= {_OWN + name: value for name, value in self._own_loop.lanes.episode().items()}

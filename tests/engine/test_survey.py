@@ -1,0 +1,121 @@
+"""Tiles cover where the agent really goes, and finding that out harms no environment."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import Unknown, own_loop, play
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+
+from gq_agent import GreedyGQAgent, TileFeatures, Tiles, make_env
+
+
+def declared(low, high):
+    env = Unknown(make_env("gq/CartPole-v1"))
+    env.observation_space = spaces.Box(low, high, (4,))
+    return env
+
+
+class Walk(gym.Env):
+    """The first of seven values pays most at 60, which random play does not reach. The others are noise."""
+
+    observation_space, action_space = spaces.Box(0, 100, (7,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0.0
+        return self.look(), {}
+
+    def look(self):
+        return np.float32([self.place, *self.np_random.uniform(0, 100, 6)])
+
+    def step(self, action):
+        self.place = float(np.clip(self.place + 2 * action - 1, 0, 100))
+        return self.look(), 1 - abs(self.place - 60) / 60, False, False, {}
+
+
+class Connected(gym.Env):
+    """Like a physics server's client: any copy of it closes the shared connection when it is collected."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2)
+    server, steps = {"open": True}, 0
+
+    def __del__(self):
+        self.server["open"] = False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.value = np.float32(self.np_random.normal(500, 20, 1))
+        return self.value, {}
+
+    def step(self, action):
+        assert self.server["open"]
+        self.steps += 1
+        return self.value, float(action == (self.value[0] > 500)), True, False, {}
+
+
+@pytest.mark.parametrize(("low", "high"), [(-100, 100), (0, np.inf)])
+def test_cart_pole_is_solved_with_loose_or_false_bounds(low, high):
+    agent = GreedyGQAgent(declared(low, high), seed=0).learn(150_000)
+    assert play(agent, agent.env, 10, 0).returns.mean() >= 475
+
+
+def test_good_play_may_go_where_random_play_never_did():
+    agent = GreedyGQAgent(gym.wrappers.TimeLimit(Walk(), 150), seed=0).learn(60_000)
+    assert play(agent, agent.env, 5, 0).returns.mean() > 110  # the best is 120.5
+
+
+@pytest.mark.parametrize("features", [None, "fourier", lambda value: [1.0, (value[0] - 500) / 3]])
+def test_a_users_environment_is_neither_copied_nor_stepped_unseen(features):
+    env = Connected()
+    env.server["open"] = True
+    agent = GreedyGQAgent(env, features, behavior_policy="uniform", seed=0)
+    assert env.steps == 0
+    assert agent.learn(4000).predict([[470], [490], [510], [530]])[0].tolist() == [0, 0, 1, 1]
+    assert env.steps == 4000
+
+
+def test_a_monitor_under_a_frame_stack_counts_only_what_was_learnt_from():
+    monitor = Monitor(gym.make("CartPole-v1"))
+    GreedyGQAgent(VecFrameStack(DummyVecEnv([lambda: monitor]), 2)).learn(100)
+    assert monitor.get_total_steps() == 100
+
+
+def test_a_feature_wrapper_announces_its_steps():
+    with pytest.warns(UserWarning, match="Give low= and high="):
+        TileFeatures(declared(0, np.inf))
+
+
+def test_bounds_move_alike_in_a_users_loop_and_after_loading():
+    learnt, own = (GreedyGQAgent(declared(0, np.inf), seed=0) for _ in range(2))
+    first = learnt.settings["low"]
+    own.plan(3000)
+    np.testing.assert_array_equal(own_loop(own, own.env, 3000, 0).theta, learnt.learn(3000).theta)
+    learnt.save("model")
+    assert GreedyGQAgent.load("model").settings["low"] == learnt.settings["low"] != first
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ("gq/MountainCar-v0", None),
+        lambda: ("gq/CartPole-v1", None),
+        lambda: (declared(0, np.inf), Tiles(low=0, high=1)),
+    ],
+)
+def test_bounds_that_are_right_or_given_stay(make):
+    agent = GreedyGQAgent(*make(), seed=0)
+    before = agent.settings
+    assert agent.learn(10_000).settings == before
+
+
+def test_only_normalised_keys_are_tiled_over_three_deviations():
+    def make():
+        space = spaces.Dict(level=spaces.Box(0, 100, (1,)), speed=spaces.Box(-1, 1, (2,)))
+        return gym.wrappers.TransformObservation(
+            gym.make("MountainCar-v0"), lambda obs: {"level": np.float32([50]), "speed": obs}, space
+        )
+
+    settings = GreedyGQAgent(VecNormalize(DummyVecEnv([make]), norm_obs_keys=["speed"])).settings
+    assert (settings["low"], settings["high"]) == ([0, -3, -3], [100, 3, 3])

@@ -1,0 +1,135 @@
+import copy
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import DATA, logged
+
+from gq_agent import Agent, EpsilonGreedy, GreedyGQAgent, QLearningAgent, TileFeatures, make_env
+from gq_agent.support import limits
+
+
+def rewrite(path, name, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {each: archive.read(each) for each in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for each, data in members.items():
+            archive.writestr(each, change(data) if each == name else data)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "settings"),
+    [
+        (GreedyGQAgent, "gq/CartPole-v1", {}),
+        (GreedyGQAgent, "Garnet", {"regularization": 1.0}),
+        (QLearningAgent, "MDP3", {}),
+    ],
+)
+def test_a_loaded_agent_goes_on_exactly(kind, name, settings):
+    agent = kind(name, seed=0, **settings).learn(777)
+    agent.save("folder/model")
+    twins = [
+        kind.load("folder/model", name),
+        Agent.load("folder/model.zip", name),
+        copy.deepcopy(agent),
+        pickle.loads(pickle.dumps(agent)),
+    ]
+    some = [agent.observation_space.sample() for _ in range(50)]
+    drawn, expected = agent.predict(some, deterministic=False)[0], agent.learn(500, reset_num_timesteps=False).theta
+    for twin in twins:
+        assert type(twin) is kind and twin.settings == agent.settings and twin.num_timesteps == 777
+        assert (twin.predict(some, deterministic=False)[0] == drawn).all()
+        assert (twin.learn(500, reset_num_timesteps=False).theta == expected).all()
+
+
+def test_a_users_own_loop_goes_on_with_its_trace():
+    data, agent = logged("MountainCar-v0", 40), GreedyGQAgent("MountainCar-v0", target_policy="softmax:1", seed=0)
+    steps = list(
+        zip(data.observations, data.actions, data.rewards, data.next_observations, data.terminated, strict=True)
+    )
+    for step in steps[:20]:
+        agent.update(*step)
+    agent.save(saved := io.BytesIO())
+    twin = GreedyGQAgent.load(saved)
+    for step in steps[20:]:
+        agent.update(*step), twin.update(*step)
+    assert (twin.theta == agent.theta).all()
+
+
+def test_the_file_is_json_and_plain_arrays():
+    GreedyGQAgent("CartPole-v1").save("model")
+    with zipfile.ZipFile("model.zip") as archive:
+        assert json.loads(archive.read("model.json"))["version"] == 2
+        assert all(
+            np.load(archive.open(name), allow_pickle=False) is not None
+            for name in archive.namelist()
+            if name != "model.json"
+        )
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "format_1").glob("*.zip")), ids=lambda path: path.stem)
+def test_format_1_still_opens(path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    agent = Agent.load(path, expected["env"])
+    np.testing.assert_allclose(agent.q_values(expected["observation"]), expected["q"], rtol=1e-12)
+    assert agent.predict(expected["observation"])[0] == expected["action"]
+    assert agent.learn(10, reset_num_timesteps=False).num_timesteps == expected["steps"] + 10
+
+
+def test_functions_are_passed_again():
+    code = {
+        "features": lambda state: [1.0, state / 4],
+        "alpha": lambda remaining: 0.1 * remaining,
+        "behavior_policy": EpsilonGreedy(lambda remaining: remaining),
+    }
+    agent = GreedyGQAgent("MDP3", seed=0, **code).learn(100)
+    agent.save("model")
+    with pytest.raises(ValueError, match=r"load\(path, alpha=..., behavior_policy=..., features=...\)"):
+        GreedyGQAgent.load("model")
+    assert (GreedyGQAgent.load("model", **code).q_values(3) == agent.q_values(3)).all()
+
+
+def test_clear_errors():
+    agent = GreedyGQAgent(TileFeatures(make_env("MountainCar-v0")))
+    agent.save("model")
+    for attempt, message in [
+        (lambda: GreedyGQAgent.load("model", "CartPole-v1"), "observation space is Box"),
+        (lambda: GreedyGQAgent.load("model", TileFeatures(make_env("MountainCar-v0"), low=-2)), "feature wrapper"),
+        (lambda: QLearningAgent.load("model"), "GreedyGQAgent.load"),
+        (lambda: GreedyGQAgent.load("model").learn(1), "needs an environment"),
+        (lambda: GreedyGQAgent.load("model", gamma=7), "^gamma must"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            attempt()
+    with pytest.warns(UserWarning, match="returns a new agent"):
+        agent.load("model")
+    with pytest.raises(FileNotFoundError):
+        GreedyGQAgent.load("nothing")
+    rewrite("model.zip", "model.json", lambda data: data.replace(b'"version": 2', b'"version": 3'))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+        GreedyGQAgent.load("model")
+
+
+def test_loading_runs_no_code():
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (Path("sprung"),)
+
+    GreedyGQAgent("MDP3").save("model")
+    np.save(payload := io.BytesIO(), np.array([Trap()]), allow_pickle=True)
+    rewrite("model.zip", "vectors.theta.npy", lambda _: payload.getvalue())
+    with pytest.raises(ValueError, match="damaged"):
+        GreedyGQAgent.load("model")
+    assert not Path("sprung").exists()
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
+    GreedyGQAgent("MDP3").save("model")
+    rewrite("model.zip", "vectors.theta.npy", lambda _: bytes(2**21))
+    monkeypatch.setattr(limits, "MODEL_BYTES", 2**20)
+    with pytest.raises(ValueError, match="unpacked is past the limit"):
+        GreedyGQAgent.load("model")
