@@ -10,6 +10,7 @@ for _number in range(1, 5):
     )
 gym.register("gq/Baird-v0", "gq_envs.problems:Baird", max_episode_steps=_CONTINUING)
 gym.register("gq/Garnet-v0", "gq_envs.problems:Garnet", max_episode_steps=_CONTINUING)
+gym.register("gq/AccessControl-v0", "gq_envs.access_control:AccessControl", max_episode_steps=_CONTINUING)
 for _name in ("BairdPrediction", "Boyan", "RandomWalk"):
     gym.register(f"gq/{_name}-v0", f"gq_envs.prediction:{_name}", max_episode_steps=_CONTINUING)
 gym.register("gq/FiniteMDP-v0", "gq_envs.finite:FiniteMDPEnv", max_episode_steps=_CONTINUING)

@@ -20,11 +20,15 @@ from .environments.wrappers import OneHotFeatures as OneHotFeatures
 from .environments.wrappers import TileFeatures as TileFeatures
 from .exact.objective import Objective as Objective
 from .features.feature_map import FeatureMap as FeatureMap
+from .features.functions import Batched as Batched
 from .features.maps import Fourier as Fourier
+from .features.maps import Objects as Objects
 from .features.maps import OneHot as OneHot
+from .features.maps import SubsetTiles as SubsetTiles
 from .features.maps import Tiles as Tiles
 from .policies.builtin import EpsilonGreedy as EpsilonGreedy
 from .policies.builtin import Greedy as Greedy
+from .policies.builtin import HeldEpsilonGreedy as HeldEpsilonGreedy
 from .policies.builtin import Mellowmax as Mellowmax
 from .policies.builtin import Softmax as Softmax
 from .policies.policy import Policy as Policy

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gq_agent.features.encoder import Encoder
-from gq_agent.policies import EpsilonGreedy, Greedy, Policy
+from gq_agent.policies import EpsilonGreedy, Greedy, HeldEpsilonGreedy, Policy
 from gq_agent.policies.choice import AnyPolicy, as_policy, as_target
 from gq_agent.rules import Rule
 from gq_agent.schedules import Annealed, Constant, Schedule, TimesAlpha, as_schedule
@@ -22,6 +22,8 @@ from gq_agent.support.files import array_if_named
 from gq_agent.support.notation import from_text, to_text
 
 GUARDED = "guarded"  # stands for β and κ where the guard sets them
+_WIDE_REPLAY = 2.0
+_FULL_STEP_REPLAY = 3.0  # with more, the default α shrinks in proportion
 SAMPLINGS = ("trajectory", "independent")
 # Every agent takes these. One whose rule has no ω ignores the last three.
 COMMON = (
@@ -35,12 +37,14 @@ COMMON = (
     "radius",
     "sampling",
     "replay",
+    "centering",
     "theta0",
     "alpha",
     "beta",
     "regularization",
     "omega0",
 )
+_PLAIN = ("trace_decay", "action_masks", "radius", "sampling", "replay", "centering")
 
 
 class Problem(NamedTuple):
@@ -65,6 +69,7 @@ class Settings:
     radius: float | None
     sampling: str
     replay: float
+    centering: bool
     allowed: np.ndarray | None  # (S, A): the actions that each state has, where the environment says so
     guarded: bool
     adapts_alpha: bool  # whether α is the default, which the guard and the features' norm may lower
@@ -94,7 +99,7 @@ class Settings:
             "behavior_policy": self.behavior_policy,
             "gamma": self.gamma,
             **rule_settings,
-            **{name: getattr(self, name) for name in ("trace_decay", "action_masks", "radius", "sampling", "replay")},
+            **{name: getattr(self, name) for name in _PLAIN},
         }
 
     def describe(self) -> Json:
@@ -151,10 +156,11 @@ def _constant(name: str, value: object, default: float) -> float:
     return checks.number(name, value, low=0.0 if default >= 0 else -limits.MAGNITUDE)
 
 
-def _default_behavior(alpha: Schedule, discrete: bool) -> Policy:
+def _default_behavior(alpha: Schedule, discrete: bool, actions: Actions) -> Policy:
+    kind = HeldEpsilonGreedy if actions.continuous else EpsilonGreedy
     if isinstance(alpha, Constant):  # a run with no end in view: nothing else may depend on its length
-        return EpsilonGreedy(0.1)
-    return EpsilonGreedy(Annealed(1.0, 0.2, 0.5) if discrete else Annealed(0.2, 0.01, 0.5))
+        return kind(0.1)
+    return kind(Annealed(1.0, 0.2, 0.5) if discrete else Annealed(0.2, 0.01, 0.5))
 
 
 def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> float:
@@ -166,10 +172,10 @@ def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> fl
     return 1.0 if target is behavior else n_actions
 
 
-def _default_alpha(rule: type[Rule], problem: Problem, largest_ratio: float) -> Schedule:
+def _default_alpha(rule: type[Rule], problem: Problem, largest_ratio: float, replay: float = 0.0) -> Schedule:
     encoder = problem.encoder
     norm_squared = encoder.largest_norm**2 if encoder.layout.norm_known and encoder.largest_norm else 1.0
-    return Annealed(0.5 * rule.rates["alpha"] / norm_squared / largest_ratio)
+    return Annealed(0.5 * rule.rates["alpha"] / norm_squared / largest_ratio / max(replay / _FULL_STEP_REPLAY, 1))
 
 
 def _policies_for_state_values(given: Options, shape: tuple[int | None, int]) -> tuple[AnyPolicy, AnyPolicy]:
@@ -180,22 +186,29 @@ def _policies_for_state_values(given: Options, shape: tuple[int | None, int]) ->
     return target, behavior
 
 
+def _can_replay(rule: type[Rule]) -> bool:
+    return not (rule.needs_next_action or rule.state_values or rule.revisit)
+
+
 def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Problem) -> Settings:
     """`chosen` holds the user's arguments, in which None means no choice, and `brought` the environment's."""
     given = brought | {name: value for name, value in chosen.items() if value is not None}
     given = {name: value for name, value in given.items() if not (isinstance(value, str) and value == GUARDED)}
     shape = problem.n_states, problem.actions.count
-    discrete = problem.discrete and bool(np.all(problem.encoder.arguments.get("discrete", True)))
+    discrete = (
+        problem.discrete and not problem.encoder.wide and bool(np.all(problem.encoder.arguments.get("discrete", True)))
+    )
+    replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
 
     if rule.state_values:
         target, behavior = _policies_for_state_values(given, shape)
         alpha = _default_alpha(rule, problem, _largest_ratio(target, behavior, shape[1]))
         alpha = as_schedule("alpha", given.get("alpha", alpha))
     else:
-        alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, problem, 1.0)))
+        alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, problem, 1.0, replay)))
         target = as_target(given.get("target_policy", Greedy()), *shape)
         behavior = as_policy(
-            "behavior_policy", given.get("behavior_policy", _default_behavior(alpha, discrete)), *shape
+            "behavior_policy", given.get("behavior_policy", _default_behavior(alpha, discrete, problem.actions)), *shape
         )
     alpha.at(0, 1)  # refuses a schedule that is not for α
 
@@ -203,18 +216,30 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
     default_decay = 0.8 if rule.uses_trace and near_target and not discrete else 0.0
     others = {name: as_schedule(name, given.get(name, TimesAlpha(share))) for name, share in rule.rates.items()}
+    gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
+    untuned = not given.keys() & rule.rates.keys()
+    replays = untuned and "replay" not in given and problem.encoder.wide and near_target and _can_replay(rule)
+    can_center = gamma == 1 or problem.encoder.flat(0.0) is not None
+    centers = (
+        untuned
+        and can_center
+        and "theta0" not in given
+        and "radius" not in given
+        and not (rule.revisit or rule.state_values)
+    )
     settings = Settings(
         rule,
         target,
         behavior,
-        checks.number("gamma", given.get("gamma", 0.99), high=1),
+        gamma,
         others | {"alpha": alpha},
         {name: _constant(name, given.get(name, default), default) for name, default in rule.constants.items()},
         checks.number("trace_decay", given.get("trace_decay", default_decay), high=1),
         checks.flag("action_masks", given.get("action_masks", False)),
         checks.number("radius", given["radius"], 1e-30) if given.get("radius") is not None else None,
         given.get("sampling", SAMPLINGS[0]),
-        checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY),
+        _WIDE_REPLAY if replays else replay,
+        checks.flag("centering", given.get("centering", centers)),
         given.get("allowed_actions"),
         guarded=rule.guarded and not {"beta", "regularization"} & given.keys(),
         adapts_alpha="alpha" not in given,
@@ -229,7 +254,9 @@ def _check_together(settings: Settings, problem: Problem) -> None:
         raise ValueError(f"Unknown sampling {settings.sampling!r}. {checks.suggestion(settings.sampling, SAMPLINGS)}")
     if settings.trace_decay and not rule.uses_trace:
         raise ValueError(f"{rule.name} has no trace, so trace_decay must be 0")
-    if settings.replay and (rule.needs_next_action or rule.state_values or rule.revisit):
+    if settings.centering and settings.gamma < 1 and problem.encoder.flat(0.0) is None:
+        raise ValueError("With gamma below 1, centering needs built-in features, which can add the same to every value")
+    if settings.replay and not _can_replay(rule):
         raise ValueError(f"{rule.name} cannot learn from replayed transitions, so replay must be 0")
     if len(problem.actions.heads) > 1:
         fixed = [

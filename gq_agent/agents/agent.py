@@ -52,6 +52,8 @@ class Agent(BaseAgent):
         sampling: "independent" draws each transition afresh from the behaviour policy's long-run distribution,
             in place of following a "trajectory". It needs a known model.
         replay: Replayed updates for each step of the environment. 0 turns replay off.
+        centering: Whether to centre rewards for as long as no episode has terminated. With γ = 1, the agent then
+            maximises the average reward.
         action_levels: How many values each dimension of a continuous action is cut into.
         device: Ignored: there is only the CPU.
         **rule_settings: The rule's own rates and constants, such as `batch_size`.
@@ -85,6 +87,7 @@ class Agent(BaseAgent):
         radius: float | None = None,
         sampling: str | None = None,
         replay: float | None = None,
+        centering: bool | None = None,
         action_levels: int | None = None,
         device: object = None,
         **rule_settings: Rate,
@@ -104,6 +107,7 @@ class Agent(BaseAgent):
             "radius": radius,
             "sampling": sampling,
             "replay": replay,
+            "centering": centering,
             "action_levels": action_levels,
         }
         super().__init__(env, algorithm, chosen | rule_settings, seed, tensorboard_log, verbose)

@@ -130,6 +130,7 @@ class BaseAgent:
         state = self._learner.state
         state.weights.assign("theta", checks.finite_array("theta", value, self.theta.shape))
         state.weights.allow_present_values(state.linear.encoder)
+        state.weights.centering["started"] = 1  # so that centring keeps these weights
 
     @property
     def omega(self) -> np.ndarray:
@@ -168,6 +169,13 @@ class BaseAgent:
     def gamma(self) -> float:
         """The discount γ."""
         return self._learner.state.settings.gamma
+
+    @property
+    def average_reward(self) -> float | None:
+        """r̄, the target policy's reward a step, if γ is 1 and the task has not been seen to end. Else None."""
+        state = self._learner.state
+        endless = state.settings.centering and state.settings.gamma == 1 and not state.weights.guard["terminations"]
+        return float(state.weights.centering["rate"]) if endless else None
 
     @property
     def settings(self) -> Json:

@@ -83,7 +83,8 @@ class RunOptions:
 @dataclass
 class AgentOptions:
     features: Many = None
-    """one-hot, tiles[:TILINGS[:TILES[:LOW:HIGH]]], fourier[:ORDER[:LOW:HIGH]], or an (S, A, N) array in a .npy file."""
+    """one-hot, tiles[:TILINGS[:TILES[:LOW:HIGH]]], fourier[:ORDER[:LOW:HIGH]], subsets[:TILES], objects,
+    or an (S, A, N) array in a .npy file."""
     target_policy: Many = None
     """greedy, epsilon-greedy:EPSILON, softmax:SIGMA or mellowmax:TAU; or a fixed policy to evaluate, as below."""
     behavior_policy: Many = None
@@ -104,6 +105,8 @@ class AgentOptions:
     """The first ω, likewise."""
     replay: Many = None
     """Replayed updates for each step."""
+    centering: Many = None
+    """true or false: whether to centre rewards until an episode terminates."""
     action_levels: Many = None
     """How many values each dimension of a continuous action is cut into."""
     radius: Many = None
@@ -120,7 +123,9 @@ class AgentOptions:
 
         given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "rule_option"}
         return values_by_key("--rule-option", self.rule_option) | {
-            name: [True] if values is True else list(map(from_text, values)) for name, values in given.items() if values
+            name: [True] if values is True else [_WORDS.get(text.lower(), from_text(text)) for text in values]
+            for name, values in given.items()
+            if values
         }
 
     def single(self, several: str = "") -> Options:

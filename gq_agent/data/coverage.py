@@ -17,9 +17,10 @@ from gq_agent.compiler.intrinsics import scratch
 from gq_agent.compiler.jit import Compiled, kernel
 from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Layout, Tables, feature_code
+from gq_agent.features.functions import FunctionReader
 from gq_agent.features.grid import GridEncoder
 from gq_agent.features.linear import ALL_VALID, LinearQ, row_loader
-from gq_agent.spaces.observations import FunctionReader, Reader
+from gq_agent.spaces.observations import Reader
 from gq_agent.support.aliases import Observation
 
 RAREST = 1e-4  # the least probability that an action is credited with
@@ -109,7 +110,7 @@ class Coverage:
         grid: LinearQ | None = linear
         if not isinstance(linear.encoder, GridEncoder):
             try:
-                grid = choose_features(None, Observed(linear.reader.space, sample), linear.heads)
+                grid = choose_features(None, Observed(linear.reader.space, sample, logged=True), linear.heads)
             except ValueError:
                 grid = None
         if grid and not isinstance(grid.encoder, GridEncoder):

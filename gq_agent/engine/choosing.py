@@ -8,9 +8,13 @@ import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, scratch
 from gq_agent.compiler.jit import Compiled, Record, inline, once
+from gq_agent.compiler.random import uniform_at
 from gq_agent.engine.status import EXPLORATION
 from gq_agent.engine.workspace import BEHAVIOR, SUPPLIED, TARGET, PolicyKind, RowFormat, Spec, Workspace
 from gq_agent.policies.heads import head_policy_code, head_sampler
+
+_HOLDING_STREAM, _APART = 2**59, 2**44  # how far these random numbers lie from those for acting, and from each other
+_HOLDING_SHARE, _LONGEST_HOLD = 0.5, 100
 
 
 @inline
@@ -109,3 +113,28 @@ def choosing_code(spec: Spec) -> ChoosingCode:
         return sample(chances, position, visit.action)
 
     return ChoosingCode(behavior, *_target_code(spec), choose)
+
+
+@once
+def holding_code(heads: tuple[int, ...]) -> Compiled:
+    """(work, lane, q): see `HeldEpsilonGreedy`. Asked twice at one step, it answers the same."""
+    n_heads, ends = len(heads), np.cumsum((0, *heads))
+
+    @inline
+    def hold(work: Workspace, number: int, q: Scratch) -> None:
+        lane, status = work.lanes[number], work.status[0]
+        now, before = work.visits[lane.visit], work.visits[lane.visit ^ 1]
+        if lane.held_from < lane.episode_length < lane.held_until:
+            for head in range(n_heads):
+                now.action[head] = before.action[head]
+            return
+        position, lane.held_until = _HOLDING_STREAM + (status.clock.draws + number), 0
+        if uniform_at(position) < _HOLDING_SHARE * scheduled(status, EXPLORATION):
+            length = 1.0 / max(uniform_at(position + _APART), 1.0 / _LONGEST_HOLD)
+            lane.held_from, lane.held_until = lane.episode_length, lane.episode_length + int(length)
+            for head in range(n_heads):
+                now.action[head] = ends[head] + int(
+                    uniform_at(position + (2 + head) * _APART) * (ends[head + 1] - ends[head])
+                )
+
+    return hold

@@ -49,6 +49,7 @@ def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool
         masks_by_state=settings.allowed is not None,
         guarded=settings.guarded,
         adapts_alpha=settings.adapts_alpha,
+        centered=settings.centering and not logged,
         projected=settings.radius is not None,
         surveyed=state.survey is not None and not logged,
         replayed=replayed,
@@ -155,12 +156,17 @@ class Lanes:
         for function, name, place in () if terminal else self._functions:
             row[place] = checks.distribution(f"{name}(observation)", function(observation), (form.n_actions,))  # type: ignore[operator]
 
+    def check_first_observation(self) -> None:
+        """Default features take a grid's values for categories, which a photograph's are not."""
+        if self.linear.encoder.wide and "features" in self.state.defaulted and not self.weights.clock["updates"]:
+            self.linear.reader.refuse_photograph(self.inbox[0])
+
     def choices(self) -> np.ndarray:
         """What the first lane last chose, as (1, heads)."""
         return self.workspace.visits["action"][self.workspace.lanes["visit"][:1]]
 
     def begin_episodes(self) -> None:
-        for field in ("trace_scale", "carried", "committed", "episode_return", "episode_length"):
+        for field in ("trace_scale", "carried", "committed", "held_until", "episode_return", "episode_length"):
             self.workspace.lanes[field] = 0
 
     def episode(self) -> dict[str, np.ndarray]:

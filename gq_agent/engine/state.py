@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gq_agent.compiler.jit import Native
 from gq_agent.data.coverage import Coverage
-from gq_agent.engine import survey
+from gq_agent.engine import centering, survey
 from gq_agent.engine.status import EXPLORATION
 from gq_agent.engine.survey import Survey
 from gq_agent.engine.weights import Weights
@@ -176,6 +177,8 @@ class AgentState:
             self.knot = min(self.knot, self.plan.end)
         if self.survey:
             self.knot = min(self.knot, steps + self._keep_survey(self.survey))
+        if settings.centering and (wait := centering.review(weights, self.linear.encoder, settings)):
+            self.knot = min(self.knot, steps + wait)
 
     def _keep_survey(self, kept: Survey) -> int:
         """Review the bounds if that is due, and return the steps until the next review."""
@@ -194,7 +197,12 @@ class AgentState:
 
     def review_bounds(self, rows: np.ndarray, settling: bool) -> None:
         if self.survey and len(rows):
-            start = self.start["theta0"] if isinstance(self.start.get("theta0"), float) else 0.0
+            start: Native = self.start["theta0"] if isinstance(self.start.get("theta0"), float) else 0.0
+            level = (self.weights.centering["rate"] - self.weights.centering["subtracted"]) / (
+                1 - self.settings.gamma or 1
+            )
+            if level:
+                start = self.linear.encoder.flat(level)
             self.linear = self.survey.review(self.linear, self.weights.stored, rows, settling, start)
 
     def rate(self, name: str) -> float:

@@ -56,6 +56,22 @@ GUARD = np.dtype(
     ]
 )
 
+# See `centering.py`. The sums are over the updates since the last review.
+CENTERING = np.dtype(
+    [
+        ("subtracted", "f8"),  # from each reward: `rate` if γ = 1, else 0
+        ("rate", "f8"),  # the reward a step that the values' common part stands for
+        ("started", "i8"),
+        ("due", "i8"),  # the next review, in updates
+        ("count", "i8"),
+        ("lowest", "f8"),  # of the rewards
+        ("highest", "f8"),
+        ("reward_sum", "f8"),
+        ("error_sum", "f8"),
+        ("error_squares", "f8"),
+    ]
+)
+
 # When transitions are copied to the workspace's rings, and how many have been.
 RINGS = np.dtype(
     [
@@ -74,6 +90,7 @@ STATUS = np.dtype(
         ("clock", CLOCK),
         ("scales", "f8", limits.RULE_PARTS),  # a lazy vector is its scale times its stored array
         ("guard", GUARD),
+        ("centering", CENTERING),
         ("rings", RINGS),
         ("knobs", KNOBS),
         ("episodes", EPISODES),

@@ -9,7 +9,7 @@ import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Compiled, Record, inline, once
-from gq_agent.engine.choosing import choosing_code
+from gq_agent.engine.choosing import choosing_code, holding_code
 from gq_agent.engine.guard import note_reward
 from gq_agent.engine.revisiting import revisiting_code, ring_writer
 from gq_agent.engine.seeing import seeing_code
@@ -43,11 +43,24 @@ def _count_step(status: Record, lane: Record, reward: float, terminated: bool, e
         episodes.count += 1
         episodes.return_sum += lane.episode_return
         status.guard.terminations += terminated
+        lane.held_until = 0
         lane.episode_return, lane.episode_length, lane.trace_scale, lane.carried, lane.committed = 0.0, 0, 0.0, 0.0, 0
+
+
+@inline
+def _note_for_centering(seen: Record, reward: float, delta: float) -> None:
+    seen.count += 1
+    seen.error_sum += delta
+    seen.error_squares += delta * delta
+    if rarely(not seen.started):
+        seen.lowest, seen.highest = min(seen.lowest, reward), max(seen.highest, reward)
+        seen.reward_sum += reward
 
 
 def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
     adaptive, commits = isinstance(spec.behavior, type), spec.rule.needs_next_action
+    holds = isinstance(spec.behavior, type) and spec.behavior.holds and not spec.masked
+    hold = holding_code(spec.heads)
     choose, write_values, theta = choosing_code(spec).choose, value_writer(spec), theta_of(spec)
 
     @inline
@@ -60,6 +73,8 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
             write_values(theta(work, q), visit, q)
         if not choose(work, visit, q, work.status[0].clock.draws + lane):
             return NO_ACTION
+        if holds:
+            hold(work, lane, q)
         if not adaptive:
             prepare(work, visit, q)
         return visit.action[0]
@@ -81,7 +96,7 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
 
 @once
 def step_code(spec: Spec) -> StepCode:
-    n_values, surveyed = spec.row.n_values, spec.surveyed
+    n_values, surveyed, centered = spec.row.n_values, spec.surveyed, spec.centered
     revisits = spec.replayed or spec.rule.revisit is not None
     see, receive, prepare = seeing_code(spec)
     act, choose_next = _acting_code(spec, prepare)
@@ -109,6 +124,8 @@ def step_code(spec: Spec) -> StepCode:
         if rarely(math.isnan(delta)):
             return DIVERGED
         status.clock.td_error_sum += abs(delta)
+        if centered:
+            _note_for_centering(status.centering, reward, delta)
         if rarely(status.clock.steps >= rings.sample_from):
             remember(work, work.sample, rings.sampled, number, reward, terminated)
             rings.sampled += 1

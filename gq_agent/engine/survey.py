@@ -7,6 +7,7 @@ reviewed against it. If they move, θ is fitted anew, so that the recorded obser
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gq_agent.features.bounds import GIVEN, GUESSED, Bounds, better_bounds
 from gq_agent.features.linear import LinearQ
@@ -43,7 +44,9 @@ class Survey:
         sources = linear.encoder.bound_sources
         return None if sources is None or np.all(sources == GIVEN) else cls(sources)
 
-    def review(self, linear: LinearQ, vectors: np.ndarray, rows: np.ndarray, settling: bool, start: float) -> LinearQ:
+    def review(
+        self, linear: LinearQ, vectors: np.ndarray, rows: np.ndarray, settling: bool, start: ArrayLike
+    ) -> LinearQ:
         """`linear` if its bounds suit `rows`; else features that do, with `vectors` changed to go with them.
 
         Weights that `rows` say nothing about go back to `start`.
@@ -53,10 +56,13 @@ class Survey:
         if not settling and GUESSED not in self.sources and np.all((old[0] <= rows) & (rows <= old[1])):
             return linear
         (low, high), self.sources = better_bounds(Bounds(old, self.sources), linear.reader.columns, rows, settling)
-        if np.array_equal(old, [low, high]):
+        lessons = linear.encoder.lessons(rows) if settling else {}
+        if np.array_equal(old, [low, high]) and not lessons:
             return linear
         moved = LinearQ(
-            linear.reader, linear.encoder.with_arguments(linear.layout.n_actions, low=low, high=high), linear.heads
+            linear.reader,
+            linear.encoder.with_arguments(linear.layout.n_actions, low=low, high=high, **lessons),
+            linear.heads,
         )
         if np.any(vectors[0] != start):
             vectors[0] = _same_values(linear, moved, vectors[0], rows, start)
@@ -64,7 +70,7 @@ class Survey:
         return moved
 
 
-def _same_values(old: LinearQ, new: LinearQ, theta: np.ndarray, rows: np.ndarray, start: float) -> np.ndarray:
+def _same_values(old: LinearQ, new: LinearQ, theta: np.ndarray, rows: np.ndarray, start: ArrayLike) -> np.ndarray:
     from scipy.sparse.linalg import lsqr
 
     n_actions = old.layout.n_actions

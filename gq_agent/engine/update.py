@@ -187,6 +187,7 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
     """
     rule, n_heads, traced, guarded, projected = spec.rule, len(spec.heads), spec.traced, spec.guarded, spec.projected
     n_vectors, n_rates, n_numbers = len(rule.vectors), len(rule.rates), len(rule.rates) + len(rule.constants)
+    centered = spec.centered
     is_zero = (False,) * n_rates + spec.zero_constants
     features, _, vector = _vector_types(spec)
     step_type, trace_type = _step_type(spec), long_trace_type(spec.layout, n_heads) if traced else ShortTrace
@@ -222,7 +223,7 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
             value += q[work.visits[before].action[head]] / n_heads
         gamma, phi = status.knobs.gamma, features(work, before)
         step = step_type(
-            reward,
+            reward - status.centering.subtracted if centered else reward,
             0.0 if terminated else gamma,
             gamma,
             status.knobs.trace_decay if traced else 0.0,

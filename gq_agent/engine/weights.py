@@ -8,6 +8,7 @@ import numpy as np
 
 from gq_agent.engine.guard import STAGES
 from gq_agent.engine.status import EPISODE_WINDOW, STATUS
+from gq_agent.engine.workspace import OVERFLOW
 from gq_agent.features.encoder import Encoder
 from gq_agent.policies import Policy
 from gq_agent.schedules import NEVER, TimesAlpha
@@ -22,7 +23,7 @@ def norm(vector: np.ndarray) -> float:
 
 
 class Weights:
-    """`clock`, `guard`, `rings`, `knobs` and `episodes` are the parts of the status."""
+    """`clock`, `guard`, `centering`, `rings`, `knobs` and `episodes` are the parts of the status."""
 
     def __init__(self, names: tuple[str, ...], n_weights: int) -> None:
         self.names, self.stored = names, np.zeros((len(names), n_weights))
@@ -30,7 +31,8 @@ class Weights:
         self.status_array = np.zeros(1, STATUS)
         self.status = status = self.status_array[0]
         self.clock, self.guard, self.rings = status["clock"], status["guard"], status["rings"]
-        self.knobs, self.episodes = status["knobs"], status["episodes"]
+        self.knobs, self.episodes, self.centering = status["knobs"], status["episodes"], status["centering"]
+        self.centering["lowest"], self.centering["highest"] = OVERFLOW, -OVERFLOW
         self._steps = self.status_array["clock"]["steps"]
         status["scales"], self.rings["sample_from"], self.guard["unanswered_at"] = 1.0, NEVER, -NEVER
 

@@ -57,6 +57,7 @@ class Spec(NamedTuple):
     masks_by_state: bool
     guarded: bool
     adapts_alpha: bool  # whether α is the default, which the guard may lower
+    centered: bool
     projected: bool
     surveyed: bool
     replayed: bool
@@ -109,6 +110,8 @@ LANE = np.dtype(
         ("carried", "f8"),
         ("episode_return", "f8"),
         ("episode_length", "i8"),
+        ("held_from", "i8"),  # the steps of the episode between which an exploratory action is repeated
+        ("held_until", "i8"),
         ("later_return", "f8"),  # while replaying backwards: the λ-return from the step after, or NaN
         ("later_slot", "i8"),  # and where that step is in the buffer
     ],

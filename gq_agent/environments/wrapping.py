@@ -10,10 +10,10 @@ from gymnasium import wrappers
 from gq_agent.environments.compiled import CompiledEnv
 from gq_agent.environments.kinds import layers, only_watches
 from gq_agent.environments.wrappers import FeatureWrapper, FourierFeatures, OneHotFeatures, TileFeatures
+from gq_agent.features.functions import FunctionReader
 from gq_agent.features.linear import LinearQ
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import AroundEncoder
-from gq_agent.spaces.observations import FunctionReader
 
 _INERT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _FEATURES = (OneHotFeatures, TileFeatures, FourierFeatures)

@@ -11,15 +11,17 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from gq_agent.features.arrays import TableEncoder, VectorEncoder
+from gq_agent.features.arrays import TableEncoder
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import FeatureMap
+from gq_agent.features.functions import FeatureFunction, FunctionReader, encoder_for
 from gq_agent.features.linear import LinearQ
 from gq_agent.features.maps import automatic
+from gq_agent.features.sharing import SharingEncoder
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import StateEncoder
-from gq_agent.spaces.observations import Columns, FeatureFunction, FunctionReader, Reader
-from gq_agent.support import checks, limits
+from gq_agent.spaces.observations import Reader
+from gq_agent.support import checks
 from gq_agent.support.aliases import Matrix, Observation, PathLike
 from gq_agent.support.files import array_if_named
 
@@ -34,6 +36,7 @@ class Observed(NamedTuple):
     sample: Callable[[], list[Observation] | None] = lambda: None  # typical ones, where they can be had
     normalized: bool = False  # whether they have mean 0 and variance 1, whatever the space says
     normalized_keys: Collection[str] | None = None  # if only some parts of a Dict do
+    logged: bool = False  # whether they are those of logged data
 
 
 def choose_features(
@@ -51,6 +54,14 @@ def choose_features(
             features = np.asarray(features)[:, None]
         reader, encoder = _reading(features, observed, 1)
         return LinearQ(reader, StateEncoder(encoder, sum(heads)), heads)
+    if features is None and not isinstance(observed.space, FeatureSpace):
+        features = automatic(Reader(observed.space).columns, observed.logged)
+        shares = features.shares or len(heads) > 1
+    else:
+        shares = isinstance(features, FeatureMap) and features.shares
+    if shares and not observed.logged:  # a fit has its own way to share what the actions have in common
+        reader, encoder = _reading(features, observed, sum(heads) + 1)
+        return LinearQ(reader, SharingEncoder(encoder, len(heads)), heads)
     return LinearQ(*_reading(features, observed, sum(heads)), heads)
 
 
@@ -78,13 +89,13 @@ def _from_map(feature_map: FeatureMap | None, reader: Reader, observed: Observed
     if observed.normalized:
         scaled = reader.columns_under(observed.normalized_keys) & ~columns.discrete
         low, high = np.where(scaled, -_NORMALIZED_BOUND, columns.low), np.where(scaled, _NORMALIZED_BOUND, columns.high)
-        columns = Columns(low, high, columns.discrete)
+        columns = columns._replace(low=low, high=high)
 
     def sample() -> np.ndarray | None:
         observations = None if observed.normalized else observed.sample()
         return None if observations is None else finite_rows(reader, observations)
 
-    return (feature_map or automatic(columns)).encoder(columns, n_actions, sample)
+    return (feature_map or automatic(columns, observed.logged)).encoder(columns, n_actions, sample)
 
 
 def finite_rows(reader: Reader, observations: Observation) -> np.ndarray:
@@ -96,14 +107,10 @@ def finite_rows(reader: Reader, observations: Observation) -> np.ndarray:
 
 
 def _from_function(function: FeatureFunction, observed: Observed, n_actions: int) -> tuple[Reader, Encoder]:
-    """The function is called once, for the vector's length. Its norm is watched while learning."""
     observations = observed.sample()
     if observations is None:
         space = copy.deepcopy(observed.space)
         space.seed(0)
         observations = [space.sample()]
-    first = checks.floats("features(observation)", function(observations[0]))
-    if first.ndim != 1:
-        raise ValueError(f"features(observation) must return a vector, not an array of shape {first.shape}")
-    checks.within_limit("features", len(first), limits.DENSE_FEATURES)
-    return FunctionReader(observed.space, function, len(first)), VectorEncoder(n_actions, len(first), 1.0, 0.0)
+    encoder = encoder_for(function, observations[0], n_actions)
+    return FunctionReader(observed.space, function, encoder), encoder

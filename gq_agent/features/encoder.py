@@ -75,6 +75,7 @@ class Encoder:
     kind: ClassVar[str]
     largest_norm = 1.0  # of φ
     aggregating = False  # each φ picks one weight, as in a table
+    wide = False  # whether it has so many features that each is seen rarely
     bound_sources: np.ndarray | None = None  # where each of `low` and `high` came from, if they may move
 
     def __init_subclass__(cls) -> None:
@@ -103,6 +104,10 @@ class Encoder:
     def flat(self, value: float) -> np.ndarray | None:
         """Weights for which Q is `value` everywhere, if the features are known to have any."""
         return np.full(self.n_weights, value / self.largest_norm) if self.aggregating else None
+
+    def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """New arguments that suit the first observations better, and leave the layout and the size as they are."""
+        return {}
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray | None:
         """A (features, actions) view of the weights, if each action has its own for the same features of the state."""

@@ -29,6 +29,7 @@ class FeatureMap(Named):
 
     family = "feature map"
     kinds: ClassVar[dict[str, type]] = {}
+    shares: ClassVar[bool] = False  # whether all actions also share a block of weights
 
     def compile(self, n_values: int) -> tuple[int, Compiled]:
         """The number of features, and a function(observation, out), decorated with `inline`, that writes them.

@@ -62,7 +62,7 @@ class FourierEncoder(Encoder):
     kind = "fourier"
 
     def __init__(self, n_actions: int, low: np.ndarray, high: np.ndarray, order: int, coupling: int) -> None:
-        n_columns = checks.count("The number of observation values", len(low), high=limits.OBSERVATION_VALUES)
+        n_columns = checks.count("The number of observation values", len(low), high=limits.TILED_VALUES)
         low, high = (checks.finite_array("A bound", bound, (n_columns,)) for bound in (low, high))
         order = checks.count("order", int(order), high=limits.DENSE_FEATURES)
         coupling = checks.count("coupling", int(coupling), high=n_columns)

@@ -114,7 +114,7 @@ class GridEncoder(Encoder):
     ) -> None:
         uses = np.asarray(uses, bool)
         n_columns, n_tilings = uses.shape
-        checks.count("The number of observation values", n_columns, high=limits.OBSERVATION_VALUES)
+        checks.count("The number of observation values", n_columns, high=limits.TILED_VALUES)
         checks.count("n_tilings", n_tilings, high=limits.TILINGS)
         low, high, cells = (checks.finite_array("A tile bound", a, (n_columns,)) for a in (low, high, cells))
         discrete = np.asarray(discrete, bool).reshape(n_columns)

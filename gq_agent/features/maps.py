@@ -13,6 +13,8 @@ from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.fourier import FourierEncoder, count_terms
 from gq_agent.features.grid import GridEncoder, shifts_for
+from gq_agent.features.objects import SLOTS, ObjectEncoder
+from gq_agent.features.subsets import SubsetEncoder, groups_for
 from gq_agent.spaces.observations import Columns
 from gq_agent.support import checks, limits
 
@@ -21,6 +23,9 @@ _SUITED = {1: (16, 16), 2: (16, 10), 3: (16, 8), 4: (16, 6), 5: (32, 4), 6: (32,
 _FULL_GRID_TILES = 4_000_000
 _PAIR_TILES = 65_536  # two dimensions may share a tiling of up to this size
 _FOURIER_TERMS = 4_096
+_NARROW_COLUMNS = 16
+_MOST_HASHED = 2**24  # weights
+_FRACTION_LEVELS = 8  # beside a grid or in it, a range of fractions is cut into this many categories
 
 
 def _n_joint_states(columns: Columns) -> int:
@@ -74,6 +79,7 @@ class Tiles(FeatureMap):
 
     def encoder(self, columns: Columns, n_actions: int, sample: Sample) -> Encoder:
         n_columns, n_continuous = len(columns.low), int((~columns.discrete).sum())
+        checks.within_limit("values in an observation", n_columns, limits.TILED_VALUES, "Use SubsetTiles.")
         small = n_continuous <= FULL_GRID_COLUMNS
         default_tilings, default_tiles = _SUITED.get(n_continuous, (64 if n_columns <= 8 else 128, 6))
         n_tilings = default_tilings if self.n_tilings is None else self.n_tilings
@@ -115,7 +121,49 @@ class Fourier(FeatureMap):
         return encoder
 
 
-def automatic(columns: Columns) -> FeatureMap:
-    if columns.discrete.all() and (len(columns.low) == 1 or _n_joint_states(columns) <= ONE_HOT_STATES):
+@dataclass(frozen=True)
+class SubsetTiles(FeatureMap):
+    """For wide observations: tilings of `n_tiles` a side over each value, and over pairs and triples of them."""
+
+    name = "subsets"
+    shares = True
+    n_tiles: int = 6
+    low: ArrayLike | None = None
+    high: ArrayLike | None = None
+
+    def encoder(self, columns: Columns, n_actions: int, sample: Sample) -> Encoder:
+        cells = np.where(columns.discrete, columns.high + 1, checks.count("n_tiles", self.n_tiles, high=limits.TILES))
+        (low, high), sources = choose_bounds(columns, self.low, self.high, sample)
+        encoder = SubsetEncoder(n_actions, low, high, cells, columns.discrete, groups_for(cells + ~columns.discrete))
+        encoder.bound_sources = sources
+        return encoder
+
+
+@dataclass(frozen=True)
+class Objects(FeatureMap):
+    """For grids: objects, their surroundings and their offsets from each other, hashed to `slots` for each action."""
+
+    name = "objects"
+    shares = True
+    slots: int | None = None
+
+    def encoder(self, columns: Columns, n_actions: int, sample: Sample) -> Encoder:
+        if (grid := columns.grid) is None:
+            raise ValueError("Object features need a grid: a bounded Box of shape (height, width[, channels])")
+        spans = columns.high - columns.low
+        gains = np.where(columns.whole | ~np.isfinite(spans), 1.0, _FRACTION_LEVELS / np.maximum(spans, 1e-6))
+        inside = slice(grid.start, grid.start + grid.size)
+        flags = grid.channels > 1 and bool(np.all(columns.low[inside] == 0) and np.all(columns.high[inside] <= 1))
+        slots = min(SLOTS, _MOST_HASHED // n_actions) if self.slots is None else self.slots
+        return ObjectEncoder(n_actions, grid, gains, flags, slots)
+
+
+def automatic(columns: Columns, logged: bool) -> FeatureMap:
+    """The default. A fit to `logged` data chooses among plain tilings, where they can be had."""
+    n_columns = len(columns.low)
+    if columns.discrete.all() and (n_columns == 1 or _n_joint_states(columns) <= ONE_HOT_STATES):
         return OneHot()
-    return Tiles()
+    if columns.grid:
+        return Objects()
+    narrow = (~columns.discrete).sum() <= FULL_GRID_COLUMNS and n_columns <= _NARROW_COLUMNS
+    return Tiles() if narrow or (logged and n_columns <= limits.TILED_VALUES) else SubsetTiles()

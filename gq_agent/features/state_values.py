@@ -31,6 +31,10 @@ class AroundEncoder(Encoder):
     def __init__(self, inner: Encoder, layout: Layout) -> None:
         super().__init__(layout, inner.n_weights, inner.tables, **inner.arguments)
         self.inner, self.largest_norm, self.bound_sources = inner, inner.largest_norm, inner.bound_sources
+        self.wide = inner.wide
+
+    def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return self.inner.lessons(rows)
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray | None:
         return None

@@ -105,6 +105,18 @@ class EpsilonGreedy(Policy):
         return PolicyCode(probabilities, backup)
 
 
+@dataclass(frozen=True)
+class HeldEpsilonGreedy(EpsilonGreedy):
+    """ε-greedy that, with probability ε / 2, also picks a random action and holds it (after Dabney et al. 2021).
+
+    A hold lasts n steps or more with probability 1 / n, up to 100. Pushes that add up take a body much further
+    than ones that cancel out.
+    """
+
+    name = "held-epsilon-greedy"
+    holds = True
+
+
 @once
 def _boltzmann(n_actions: int, masked: bool) -> Compiled:
     largest, _, _ = _summaries(n_actions, masked)

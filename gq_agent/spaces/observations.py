@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from gq_agent.spaces.batches import RESET_PAIR, is_reset_pair, split_batch
+from gq_agent.spaces.batches import RESET_PAIR, is_reset_pair
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Observation
 
@@ -19,7 +19,25 @@ _WIDEST_RANGE = 1e6  # beyond this a bound stands for "unbounded", as ±3.4e38 d
 _FEW_VALUES = 64  # an integer Box with no more values than this a dimension is discrete
 INTEGERS = frozenset({int, bool, np.int64, np.int32})
 
-FeatureFunction: TypeAlias = Callable[[Observation], ArrayLike]
+_SMALLEST_GRID = 25  # values
+PHOTOGRAPH = (
+    "Linear features do not suit photographs. Pass features=Batched(network), where a frozen network turns a batch of "
+    "observations into a batch of vectors."
+)
+
+
+class Grid(NamedTuple):
+    """Where in a row a grid's values are."""
+
+    start: int
+    height: int
+    width: int
+    channels: int
+    channels_first: int  # 1 or 0
+
+    @property
+    def size(self) -> int:
+        return self.height * self.width * self.channels
 
 
 class Columns(NamedTuple):
@@ -28,6 +46,8 @@ class Columns(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     discrete: np.ndarray
+    whole: np.ndarray  # whether it is a whole number, as every discrete one is
+    grid: Grid | None  # the largest part that is laid out as one
 
 
 class _Part(NamedTuple):
@@ -36,6 +56,16 @@ class _Part(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     discrete: bool
+    whole: bool
+
+    def grid(self, start: int) -> Grid | None:
+        """A table of fractions, such as a stack of frames, is no grid. The channels are the odd axis out."""
+        if len(self.low) < _SMALLEST_GRID or len(self.shape) not in ((2, 3) if self.whole else (3,)):
+            return None
+        first, middle, last = (*self.shape, 1)[:3]
+        channels_first = first != middle and (middle == last or first < last)
+        grid = Grid(start, middle, last, first, 1) if channels_first else Grid(start, first, middle, last, 0)
+        return grid if min(grid.height, grid.width) >= 3 and np.all(self.high - self.low < _WIDEST_RANGE) else None
 
 
 def is_text(space: spaces.Space) -> bool:
@@ -67,7 +97,7 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[_P
         )
     shape = tuple(space.shape or ())
     low, high = (np.broadcast_to(np.asarray(bound, float), shape).ravel() for bound in (low, high))
-    yield _Part(path, shape, low, high, discrete)
+    yield _Part(path, shape, low, high, discrete, np.dtype(space.dtype).kind in "biu")
 
 
 def is_discrete(space: spaces.Space) -> bool:
@@ -100,18 +130,21 @@ class Reader:
 
     @functools.cached_property
     def columns(self) -> Columns:
-        checks.within_limit(
-            "values in an observation",
-            self.width,
-            limits.OBSERVATION_VALUES,
-            "Linear features do not suit images: pass features=, a function from observation to vector.",
-        )
+        checks.within_limit("values in an observation", self.width, limits.OBSERVATION_VALUES, PHOTOGRAPH)
         low = np.concatenate([part.low for part in self._parts]) - self.origin
         high = np.concatenate([part.high for part in self._parts]) - self.origin
         discrete = np.concatenate([np.full(len(part.low), part.discrete) for part in self._parts])
         low[~discrete & (low < -_WIDEST_RANGE)] = -np.inf
         high[~discrete & (high > _WIDEST_RANGE)] = np.inf
-        return Columns(low, high, discrete)
+        whole = np.concatenate([np.full(len(part.low), part.whole) for part in self._parts])
+        starts = np.cumsum([0, *(len(part.low) for part in self._parts)]).tolist()
+        grids = [grid for part, start in zip(self._parts, starts, strict=False) if (grid := part.grid(start))]
+        return Columns(low, high, discrete, whole, max(grids, key=lambda grid: grid.size, default=None))
+
+    def refuse_photograph(self, row: np.ndarray) -> None:
+        if grid := self.columns.grid:
+            values = len(np.unique(row[grid.start : grid.start + grid.size]))
+            checks.within_limit("different values in one grid", values, limits.CATEGORIES, PHOTOGRAPH)
 
     def columns_under(self, keys: Collection[str] | None) -> np.ndarray:
         """Which values of a row come from these keys of a Dict. None stands for all."""
@@ -120,7 +153,10 @@ class Reader:
     @property
     def fits_bytes(self) -> bool:
         """Whether every value of a row is a whole number from 0 to 255."""
-        return all(part.discrete and np.all(part.high - part.low < 256) for part in self._parts)
+        return all(
+            part.whole and (part.discrete or part.low.min() >= 0) and np.all(part.high - part.discrete * part.low < 256)
+            for part in self._parts
+        )
 
     @property
     def n_states(self) -> int | None:
@@ -226,31 +262,3 @@ class Reader:
     def state_rows(self, n_states: int) -> np.ndarray:
         """The row of each state of a finite MDP."""
         return np.arange(n_states, dtype=float)[:, None]
-
-
-class FunctionReader(Reader):
-    """A user's function makes the row."""
-
-    def __init__(self, space: spaces.Space, function: FeatureFunction, width: int) -> None:
-        self.space, self.function, self.width, self.plain_shape = space, function, width, None
-        self.origin = np.zeros(width)
-
-    n_states = None
-    is_own_row = fits_bytes = False
-
-    def rows(self, observation: Observation) -> tuple[np.ndarray, bool]:
-        batch = split_batch(self.space, observation)
-        rows = np.empty((1 if batch is None else len(batch), self.width))
-        for number, one in enumerate([observation] if batch is None else batch):
-            row = checks.floats("features(observation)", self.function(one))
-            if row.shape != (self.width,):
-                raise ValueError(f"features(observation) must have shape ({self.width},), not {row.shape}")
-            rows[number] = row
-        return rows, batch is not None
-
-    def invalid(self, row: np.ndarray) -> ValueError:
-        value = row[np.argmax(~(np.abs(row) <= limits.MAGNITUDE))]
-        return ValueError(f"features(observation) returned {value}; is the observation itself finite?")
-
-    def state_rows(self, n_states: int) -> np.ndarray:
-        return self.rows(np.arange(n_states) + getattr(self.space, "start", 0))[0]

@@ -18,9 +18,11 @@ from gq_agent.engine.workspace import transition_type
 from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import CompiledEncoder
+from gq_agent.features.functions import FunctionReader
 from gq_agent.features.grid import GridEncoder
 from gq_agent.features.linear import LinearQ
 from gq_agent.features.packing import Arrays, pack_space, unpack_space
+from gq_agent.features.sharing import SharingEncoder
 from gq_agent.features.spaces import OneHotReader, OneHotSpace
 from gq_agent.features.state_values import AroundEncoder, StateEncoder
 from gq_agent.policies import Policy
@@ -28,7 +30,7 @@ from gq_agent.rules import Rule, as_rule
 from gq_agent.schedules import NEVER, Plan, Remaining, Schedule
 from gq_agent.settings import Settings, resolve
 from gq_agent.spaces.actions import Actions
-from gq_agent.spaces.observations import FunctionReader, Reader
+from gq_agent.spaces.observations import Reader
 from gq_agent.storage import format_1
 from gq_agent.storage.archive import Location, damage_reported, read_archive, write_archive
 from gq_agent.support import checks
@@ -67,7 +69,7 @@ def _status_entries(weights: Weights) -> Iterator[tuple[str, np.ndarray]]:
     """Views of all that the status holds but the settings and the faults, which can be worked out again."""
     status = weights.status_array
     yield "status.scales", status["scales"]
-    for part in ("clock", "guard", "episodes"):
+    for part in ("clock", "guard", "centering", "episodes"):
         yield from ((f"status.{part}.{name}", status[part][name]) for name in status[part].dtype.names or ())
     yield from ((f"status.rings.{name}", status["rings"][name]) for name in ("survey_at", "surveyed", "buffered"))
 
@@ -100,6 +102,7 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
         "settings": settings.describe(),
         "pass_again": sorted({*users_code(state), *state.missing}),
         "features": _innermost(encoder).kind if hasattr(_innermost(encoder), "kind") else None,
+        "shared": isinstance(encoder, SharingEncoder),
         "observation_space": pack_space(state.linear.reader.space, arrays, "observation_space"),
         "action_space": pack_space(state.actions.space, arrays, "action_space"),
         "action_type": str(state.actions.space.dtype),
@@ -178,16 +181,19 @@ class SavedModel:
         if action_space.dtype.kind not in "biuf":
             raise ValueError("its actions are not numbers")
         actions = Actions(action_space, document["action_levels"])
-        n_actions = 1 if rule.state_values else actions.count
+        shared = bool(document.get("shared"))
+        n_actions = 1 if rule.state_values else actions.count + shared
         if code is None or callable(code):
             encoder = Encoder.kinds[document["features"]](n_actions=n_actions, **arguments)  # type: ignore[arg-type]
         else:
             encoder = _innermost(choose_features(code, Observed(space), (n_actions,)).encoder)  # type: ignore[arg-type]
             encoder = encoder.with_arguments(n_actions, **arguments)
-        reader = FunctionReader(space, code, encoder.layout.width) if callable(code) else _plain_reader(space)
-        return LinearQ(
-            reader, StateEncoder(encoder, actions.count) if rule.state_values else encoder, actions.heads
-        ), actions
+        reader = FunctionReader(space, code, encoder) if callable(code) else _plain_reader(space)
+        if rule.state_values:
+            encoder = StateEncoder(encoder, actions.count)
+        elif shared:
+            encoder = SharingEncoder(encoder, len(actions.heads))
+        return LinearQ(reader, encoder, actions.heads), actions
 
     def _stored_settings(self) -> Options:
         """The settings that the file holds. Policies are parsed here, so that a file cannot name another file."""

@@ -24,6 +24,8 @@ def exact_objective(env: AnyEnv | None, state: AgentState) -> Objective | None:
     if model is None:
         return None
     mdp, wrapping = model
+    if settings.centering and settings.gamma == 1 and not mdp.outcomes.terminated.any():
+        return None  # J is not defined for average reward
     features = wrapping.unwrapped_features(state.linear)
     if features is None or (
         wrapping.features and (callable(settings.behavior_policy) or callable(settings.target_policy))
@@ -99,6 +101,7 @@ class Estimate:
         errors = (
             sample["reward"] + settings.gamma * np.where(sample["terminated"], 0.0, next_values) - phi @ theta[used]
         )
+        errors -= lanes.weights.centering["subtracted"]
         ratios = np.ones(len(rows))
         if settings.rule.state_values:
             taken = np.arange(len(rows)), sample["action"][:, 0]

@@ -90,7 +90,9 @@ class Learner:
             observations = data.observation_space or Discrete(np.shape(table)[0])
             actions = data.action_space or Discrete(np.shape(table)[1])
         self._begin(
-            Observed(observations, data.some_observations), Actions(actions, self.chosen.get("action_levels")), {}
+            Observed(observations, data.some_observations, logged=True),
+            Actions(actions, self.chosen.get("action_levels")),
+            {},
         )
 
     def reseeded(self, env: AnyEnv, seed: int) -> Learner:

@@ -82,6 +82,7 @@ class OfflineRun:
         rows = self._experience.rows
         if self._untrained and np.isfinite(some := rows[:: len(rows) // _BOUNDS_ROWS + 1].astype(float)).all():
             state.review_bounds(some, settling=True)
+        state.weights.centering["started"] = 1  # later learning online must not start afresh
         if "trace_decay" in state.defaulted:  # logged data is off-policy, where long traces can diverge
             state.settings = dataclasses.replace(state.settings, trace_decay=0.0)
             state.weights.turn_knobs(state.settings, state.linear.encoder)

@@ -51,6 +51,7 @@ class SingleStream:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(OLD_API)
         self._deliver(*result)
+        self.lanes.check_first_observation()
         self.started = True
 
     def _deliver(self, observation: Observation, info: Info, terminal: bool = False) -> None:

@@ -34,6 +34,7 @@ class VectorStream:
         self.started = False
         self.lanes.begin_episodes()
         self._deliver(self._vector.reset(seed), None)
+        self.lanes.check_first_observation()
         self._resetting, self.started = [], True
 
     def _deliver(self, observations: Observation, outcome: Outcome | None) -> None:

@@ -163,3 +163,19 @@ def test_what_stable_baselines3s_tools_expect():
     )
     with pytest.raises(ValueError, match=r"load\(path, alpha=...\)"):
         loaded.learn(10)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_an_installed_packages_environments_are_found_by_name(declared, tmp_path, monkeypatch):
+    package = f"toy{int(declared)}_envs"
+    registering = f"gym.register('Toy{int(declared)}/Pole-v0', 'gymnasium.envs.classic_control:CartPoleEnv')"
+    (tmp_path / f"{package}.py").write_text(
+        f"import gymnasium as gym\n{'def register(): ' if declared else ''}{registering}\n"
+    )
+    (info := tmp_path / f"{package}-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {package}\nVersion: 1\nRequires-Dist: gymnasium\n")
+    (info / "top_level.txt").write_text(package)
+    if declared:
+        (info / "entry_points.txt").write_text(f"[gymnasium.envs]\ntoy = {package}:register\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert make_env(f"toy{int(declared)}/pole").spec.id == f"Toy{int(declared)}/Pole-v0"

@@ -1,0 +1,128 @@
+"""Default settings on environments as they come: the median greedy return, and the time that learning takes.
+
+python benchmarks/breadth.py [--seeds N] [--share S] [NAME ...]
+
+A NAME picks the rows that contain it. `--share` shortens every run to that share of its steps.
+"""
+
+import argparse
+import functools
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import gymnasium as gym
+import joblib
+import numpy as np
+from tasks import Inventory, access_control_share, inventory_share, with_noise
+
+import gq_agent
+
+EPISODES, LONGEST_EPISODE = 10, 10_000
+
+
+def greedy_return(agent, env, episodes=EPISODES):
+    returns = np.zeros(episodes)
+    for episode in range(episodes):
+        observation, _ = env.reset(seed=10**6 + episode)
+        for _ in range(LONGEST_EPISODE):
+            observation, reward, terminated, truncated, _ = env.step(agent.predict(observation, deterministic=True)[0])
+            returns[episode] += reward
+            if terminated or truncated:
+                break
+    return returns.mean()
+
+
+class Row(NamedTuple):
+    steps: int
+    target: float
+    make: Callable | None = None  # by default, the row's name is the environment's
+    score: Callable | None = None
+    replay: int | None = None
+
+
+ROWS = {
+    **{
+        f"MinAtar/{game}-v1": Row(2_000_000, target)
+        for game, target in {"Breakout": 30, "Asterix": 30, "Freeway": 55, "Seaquest": 30, "SpaceInvaders": 80}.items()
+    },
+    **{f"MiniGrid-{name}-v0": Row(200_000, 0.9) for name in ("Empty-8x8", "DoorKey-5x5", "DoorKey-6x6")},
+    "Pendulum-v1": Row(100_000, -170),
+    "InvertedPendulum-v5": Row(100_000, 950),
+    "MountainCarContinuous-v0": Row(200_000, 90),
+    "LunarLanderContinuous-v3": Row(1_000_000, 200),
+    "CartPole-v1, 4 of noise": Row(200_000, 475, lambda: with_noise("CartPole-v1", 4)),
+    "CartPole-v1, 60 of noise": Row(200_000, 450, lambda: with_noise("CartPole-v1", 60)),
+    "AccessControl": Row(2_000_000, 0.98, score=access_control_share),
+    "Inventory": Row(500_000, 0.96, Inventory, inventory_share),
+    "Inventory, less 1,000 a step": Row(500_000, 0.96, functools.partial(Inventory, 1_000.0), inventory_share),
+    **{
+        f"{name}, replay=16": Row(steps, target, functools.partial(gym.make, name), replay=16)
+        for name, steps, target in (
+            ("MountainCar-v0", 20_000, -110),
+            ("CartPole-v1", 10_000, 475),
+            ("Acrobot-v1", 50_000, -100),
+        )
+    },
+    "HalfCheetah-v5": Row(1_000_000, 1_500),
+    "Hopper-v5": Row(1_000_000, 1_000),
+    "Reacher-v5": Row(1_000_000, -6),
+}
+
+
+class Timed(gym.Wrapper):
+    """Adds up the CPU time that the environment takes."""
+
+    seconds = 0.0
+
+    def _timed(self, method, *arguments, **options):
+        started = time.thread_time()
+        result = method(*arguments, **options)
+        self.seconds += time.thread_time() - started
+        return result
+
+    def step(self, action):
+        return self._timed(self.env.step, action)
+
+    def reset(self, **options):
+        return self._timed(self.env.reset, **options)
+
+
+def run(name, seed, share=1.0, **settings):
+    """The score; the learner's and the environment's microseconds a step; and the process's peak megabytes."""
+    row = ROWS[name]
+    make, steps = row.make or functools.partial(gq_agent.make_env, name), int(row.steps * share)
+    settings = {"replay": row.replay} | settings
+    gq_agent.GreedyGQAgent(Timed(make()), seed=seed, **settings).learn(64)  # compiles
+    env = Timed(make())
+    agent, started = gq_agent.GreedyGQAgent(env, seed=seed, **settings), time.thread_time()
+    agent.learn(steps)
+    seconds = time.thread_time() - started
+    score = row.score(agent) if row.score else greedy_return(agent, make())
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return score, (seconds - env.seconds) / steps * 1e6, env.seconds / steps * 1e6, megabytes
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--workers", type=int, default=-1)
+    options = parser.parse_args()
+    names = [name for part in options.names for name in ROWS if part in name]
+    results = joblib.Parallel(options.workers, return_as="generator")(
+        joblib.delayed(run)(name, seed, options.share) for name in names for seed in range(options.seeds)
+    )
+    print("| Environment | Steps | Target | Median | Seeds | Learner, µs | Environment, µs | Peak MB |")
+    print("|---|--:|--:|--:|---|--:|--:|--:|")
+    for name in names:
+        scores, ours, theirs, megabytes = zip(*(next(results) for _ in range(options.seeds)), strict=True)
+        print(
+            f"| {name} | {int(ROWS[name].steps * options.share):,} | {ROWS[name].target:g} | "
+            f"{statistics.median(scores):.4g} | {', '.join(f'{score:.3g}' for score in scores)} | "
+            f"{statistics.median(ours):.1f} | {statistics.median(theirs):.1f} | {max(megabytes):.0f} |",
+            flush=True,
+        )

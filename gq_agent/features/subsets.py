@@ -1,0 +1,156 @@
+"""Tile coding for wide observations: many small tilings, each over one, two or three of the values."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gq_agent.compiler.jit import Record, inline
+from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
+from gq_agent.support import checks, limits
+
+GROUP = 3  # the most columns that one tiling covers
+_SHIFT_BITS = 4
+_SHIFTS = 2**_SHIFT_BITS  # a tiling is shifted by a whole number of these parts of a tile
+_FEWEST_SINGLES, _MOST_PAIRS, _MOST_TRIPLES = 16, 200, 170
+_NEIGHBOURS_ONLY = 256  # columns, past which there are no triples
+_LARGEST_TILING = 65_536
+_ROWS_TO_JUDGE, _LONGEST_LAG, _WHITE = 1_000, 64, 0.2
+
+_COLUMN = np.dtype([("low", "f8"), ("gain", "f8"), ("top", "f8"), ("discrete", "u1")], align=True)
+_TILING = np.dtype(
+    [("first", "u4"), ("stride", "u4", GROUP), ("column", "u2", GROUP), ("shift", "u1", GROUP)], align=True
+)
+
+
+def groups_for(sides: np.ndarray) -> np.ndarray:
+    """The columns of each tiling, padded with −1: all pairs and triples if there are few, else neighbouring ones."""
+    columns = range(len(sides))
+    groups: list[tuple[int, ...]] = [(column,) for column in columns]
+    groups *= math.ceil(_FEWEST_SINGLES / len(sides))
+    for size, most in ((2, _MOST_PAIRS), (3, _MOST_TRIPLES)):
+        if math.comb(len(sides), size) <= most:
+            groups += itertools.combinations(columns, size)
+        elif size == 2 or len(sides) <= _NEIGHBOURS_ONLY:
+            groups += [tuple(columns[start : start + size]) for start in range(len(sides) - size + 1)]
+    small = [group for group in groups if len(group) == 1 or sides[list(group)].prod() <= _LARGEST_TILING]
+    return np.array([group + (-1,) * (GROUP - len(group)) for group in small])
+
+
+def _memory(rows: np.ndarray) -> np.ndarray:
+    """Each column's largest autocorrelation. Long lags count, because a vector environment's rows take turns."""
+    centred = rows - rows.mean(axis=0)
+    sums = np.abs([np.einsum("ij,ij->j", centred[lag:], centred[: len(rows) - lag]) for lag in range(_LONGEST_LAG + 1)])
+    return np.divide(sums[1:].max(axis=0), sums[0], out=np.ones(rows.shape[1]), where=sums[0] > 0)
+
+
+@dataclass(frozen=True)
+class _SubsetLayout(Layout):
+    @property
+    def room(self) -> tuple[int, int]:
+        return self.n_active + self.width, 1  # each tiling's tile, then each column's position
+
+    @property
+    def adjacent_actions(self) -> bool:
+        return True
+
+    def compile(self) -> EncoderCode:
+        width, n_tilings = self.width, self.n_active
+
+        @inline
+        def encode(tables: Tables, visit: Record) -> bool:
+            valid = True
+            for number in range(width):
+                column, value = tables[0][number], visit.row[number]
+                scaled = (value - column.low) * column.gain
+                position = np.uint32(min(scaled if scaled > 0.0 else 0.0, column.top))
+                valid &= position >> _SHIFT_BITS == value if column.discrete else math.isfinite(value)
+                visit.index[n_tilings + number] = position
+            for number in range(n_tilings):
+                tiling = tables[1][number]
+                tile = np.int64(tiling.first)
+                for part in range(GROUP):
+                    position = visit.index[np.uint32(n_tilings + tiling.column[part])] + tiling.shift[part]
+                    tile += np.int64(position >> _SHIFT_BITS) * np.int64(tiling.stride[part])
+                visit.index[number] = tile
+            return valid
+
+        @inline
+        def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:
+            return np.int64(visit.index[k]) + np.int64(np.uint32(action)), 1.0  # type: ignore[return-value]
+
+        return EncoderCode(encode, entry)
+
+
+class SubsetEncoder(Encoder):
+    """Tiling t covers the columns `groups[t]`. Unlike `GridEncoder`'s, its cost does not grow with the others."""
+
+    kind = "subsets"
+    wide = True
+
+    def __init__(
+        self, n_actions: int, low: ArrayLike, high: ArrayLike, cells: ArrayLike, discrete: ArrayLike, groups: ArrayLike
+    ) -> None:
+        discrete, groups = np.asarray(discrete, bool).ravel(), np.asarray(groups, np.int64).reshape(-1, GROUP)
+        width = checks.count("The number of observation values", len(discrete), high=limits.OBSERVATION_VALUES)
+        checks.count("The number of tilings", len(groups), high=limits.DENSE_FEATURES)
+        low, high, cells = (checks.finite_array("A tile bound", each, (width,)) for each in (low, high, cells))
+        if np.any(cells < 1) or np.any(cells % 1) or not -1 <= groups.min() <= groups.max() < width:
+            raise ValueError("The tilings do not fit the observations")
+        sides = np.where(groups < 0, 1.0, (cells + ~discrete)[groups])  # a shifted tiling needs one more tile
+        sizes = sides.prod(axis=1)
+        checks.within_limit("weights", int(sizes.sum()) * n_actions, limits.WEIGHTS, "Use fewer tiles.")
+
+        columns = np.zeros(width, _COLUMN)
+        spans = np.where(discrete, cells, high - low)
+        columns["low"], columns["top"], columns["discrete"] = np.where(discrete, 0, low), cells * _SHIFTS - 1, discrete
+        columns["gain"] = np.divide(cells * _SHIFTS, spans, out=np.zeros(width), where=spans > 1e-300)
+        tilings = np.zeros(len(groups), _TILING)
+        tilings["first"], tilings["column"] = (np.cumsum(sizes) - sizes) * n_actions, np.maximum(groups, 0)
+        tilings["stride"] = (groups >= 0) * sizes[:, None] / np.cumprod(sides, axis=1) * n_actions
+        # A column's tilings take their shifts in turn, 7 apart, which goes through all 16.
+        turns = np.zeros(width + 1, np.int64)
+        for tiling, group in zip(tilings, groups, strict=True):
+            tiling["shift"] = (7 * turns[group] + group) % _SHIFTS
+            turns[group] += 1
+        super().__init__(
+            _SubsetLayout(n_actions, width, len(groups), len(groups) ** -0.5),
+            int(sizes.sum()) * n_actions,
+            (columns, tilings),
+            low=low,
+            high=high,
+            cells=cells,
+            discrete=discrete,
+            groups=groups,
+        )
+
+    def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Where only neighbours could be joined, give the pairs and triples to the columns that are not white noise."""
+        groups, continuous = self.arguments["groups"].copy(), ~self.arguments["discrete"]
+        if math.comb(len(continuous), 2) <= _MOST_PAIRS or len(rows) < _ROWS_TO_JUDGE:
+            return {}
+        lasting = np.flatnonzero(continuous & (_memory(rows) > _WHITE))
+        if not GROUP <= len(lasting) < continuous.sum():
+            return {}
+        better = groups_for(np.ones(len(lasting)))
+        movable = np.append(continuous, True)[groups].all(axis=1)  # continuous columns all have as many tiles
+        for size in (2, 3):
+            tilings = np.flatnonzero(movable & ((groups >= 0).sum(axis=1) == size))
+            choices = lasting[better[(better >= 0).sum(axis=1) == size, :size]]
+            if len(tilings) and len(choices):
+                groups[tilings, :size] = choices[np.arange(len(tilings)) * len(choices) // len(tilings)]
+        return {"groups": groups}
+
+    def flat(self, value: float) -> np.ndarray:
+        return np.full(self.n_weights, value * self.layout.scale)
+
+    def by_feature(self, weights: np.ndarray) -> np.ndarray:
+        return weights.reshape(-1, self.layout.n_actions)
+
+    def describe(self) -> str:
+        layout = self.layout
+        return f"{layout.n_active} tilings, each over up to 3 of {layout.width} dimensions, {self.n_weights:,} weights"

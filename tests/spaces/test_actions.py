@@ -1,0 +1,89 @@
+"""Actions that are not one whole number."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import own_loop, play
+
+from gq_agent import GreedyGQAgent, Transitions
+
+TARGETS = [
+    (spaces.MultiDiscrete([3, 4], start=[5, -1]), [6, 2]),
+    (spaces.MultiDiscrete([5] * 8), [0, 1, 2, 3, 4, 3, 2, 1]),
+    (spaces.MultiBinary(3), [1, 0, 1]),
+    (spaces.Box(-2, 2, (1,)), [1.0]),
+    (spaces.Box(-1, 1, (2, 4)), [[1, 0, -1, 0], [0, 1, 1, -1]]),
+]
+
+
+class Aim(gym.Env):
+    """One step, which costs the distance from the action to `best`."""
+
+    observation_space = spaces.Discrete(1)
+
+    def __init__(self, space, best):
+        self.action_space, self.best = space, np.array(best)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return 0, -float(np.abs(action - self.best).sum()), True, False, {}
+
+
+def _from_log(env):
+    env.action_space.seed(0)
+    actions = np.array([env.action_space.sample() for _ in range(6_000)])
+    zeros, rewards = np.zeros(len(actions), int), [env.step(action)[1] for action in actions]
+    return GreedyGQAgent().learn_offline(
+        Transitions(zeros, actions, rewards, zeros, zeros == 0, action_space=env.action_space)
+    )
+
+
+def _by_hand(env):
+    agent = GreedyGQAgent(env, seed=0)
+    agent.plan(6_000)
+    own_loop(agent, env, 6_000, 0)
+    return agent
+
+
+WAYS = {
+    "learn": lambda env: GreedyGQAgent(env, seed=0).learn(6_000),
+    "vector": lambda env: GreedyGQAgent(gym.vector.SyncVectorEnv([lambda: env] * 3), seed=0).learn(6_000),
+    "own loop": _by_hand,
+    "log": _from_log,
+}
+
+
+@pytest.mark.parametrize(
+    ("way", "space", "best"), [(way, *each) for way in WAYS for each in (TARGETS if way == "learn" else TARGETS[::4])]
+)
+def test_the_best_action_is_found_saved_and_given_in_the_environments_form(way, space, best):
+    WAYS[way](Aim(space, best)).save("model")
+    agent = GreedyGQAgent.load("model")
+    action = agent.predict(0, deterministic=True)[0]
+    assert space.contains(action)
+    np.testing.assert_array_equal(action, best)
+    assert agent.predict(np.zeros(4, int))[0].shape == (4, *space.shape)
+
+
+def test_cost_follows_the_sum_of_the_sizes():
+    assert GreedyGQAgent(Aim(spaces.MultiDiscrete([10] * 30), [0] * 30)).q_values(0).shape == (300,)
+
+
+def test_unbounded_actions_are_refused():
+    with pytest.raises(ValueError, match="bounded"):
+        GreedyGQAgent(Aim(spaces.Box(-np.inf, np.inf, (2,)), [0, 0]))
+
+
+def test_held_actions_find_a_far_goal():
+    agent = GreedyGQAgent("MountainCarContinuous-v0", seed=0).learn(100_000)
+    assert play(agent, agent.env, 5, 0).returns.mean() > 85
+
+
+def test_holds_do_not_depend_on_where_a_run_pauses():
+    runs = [GreedyGQAgent("Pendulum-v1", seed=0).learn(3_000, log_interval=every) for every in (7, 1_000)]
+    np.testing.assert_array_equal(runs[0].theta, runs[1].theta)
