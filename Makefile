@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --env MDP3
 
-.PHONY: run test test-bounds lint check-install benchmark
+.PHONY: run test test-bounds lint check-install check-export benchmark benchmark-learning benchmark-peers
 
 run: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -22,6 +22,26 @@ lint: .venv/.installed-dev
 
 check-install: .venv/.installed-dev
 	bash .ci/check-install $(BIN)/python
+
+# An exported policy, run where gq-agent is not installed.
+check-export: .venv/.installed-dev
+	bash .ci/check-export $(BIN)/python
+
+benchmark-learning: .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
+	$(BIN)/python benchmarks/suite.py
+	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/breadth.py
+	$(BIN)/python benchmarks/logs.py policies
+	$(BIN)/python benchmarks/logs.py estimates
+	$(BIN)/python benchmarks/logs.py scale
+
+benchmark-peers: .venv/.installed-dev
+	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
+	$(BIN)/python benchmarks/against_sb3.py
+	$(PYTHON) -m venv .venv-d3rlpy
+	.venv-d3rlpy/bin/python -m pip install --quiet d3rlpy pandas
+	$(BIN)/python benchmarks/against_d3rlpy.py .venv-d3rlpy/bin/python
 
 benchmark: .venv/.installed-dev .venv-bench/.installed
 	$(BIN)/python benchmarks/speed.py

@@ -7,6 +7,7 @@ A NAME picks the rows that contain it. `--share` shortens every run to that shar
 
 import argparse
 import functools
+import gc
 import resource
 import statistics
 import time
@@ -93,6 +94,7 @@ class Timed(gym.Wrapper):
 def run(name, seed, share=1.0, **settings):
     """The score; the learner's and the environment's microseconds a step; and the process's peak megabytes."""
     row = ROWS[name]
+    gc.collect()  # the last run's agents
     make, steps = row.make or functools.partial(gq_agent.make_env, name), int(row.steps * share)
     settings = {"replay": row.replay} | settings
     gq_agent.GreedyGQAgent(Timed(make()), seed=seed, **settings).learn(64)  # compiles

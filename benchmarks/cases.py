@@ -4,13 +4,18 @@ Each function sets up and warms one case, and returns (function to time, steps o
 """
 
 import io
+import runpy
 import tempfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 
 import gq_agent
-from gq_agent import GreedyGQAgent, Transitions, make_env
+from gq_agent import Agent, GreedyGQAgent, Transitions, make_env
+from gq_agent.agents.base import learner_of
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 # The work of `peers.py`.
 PLAIN = {
@@ -29,6 +34,13 @@ def _env(name, options=None, wrapper=None, vector=None):
     return getattr(gq_agent, wrapper)(env) if wrapper else env
 
 
+def _unlearnt(template):
+    """A copy that shares the template's features, so that making them is not timed."""
+    agent = object.__new__(type(template))
+    vars(agent).update(vars(template), _learner=learner_of(template).reseeded(template.env, 0))
+    return agent
+
+
 def learn(env, steps, settings, extra=None):
     """A new agent each time, so that every round does the same work."""
     env, keywords, folder = _env(*env), {}, tempfile.TemporaryDirectory()
@@ -36,10 +48,12 @@ def learn(env, steps, settings, extra=None):
         from stable_baselines3.common.callbacks import ConvertCallback
 
         keywords["callback"] = ConvertCallback(None)
-    template = GreedyGQAgent(env, **settings)
+    if settings.get("algorithm") == "momentum":
+        settings = settings | {"algorithm": runpy.run_path(str(EXAMPLES / "own_rule.py"))["MomentumGreedyGQ"]}
+    template = Agent(env, **settings)
 
     def run(steps=steps):
-        agent = template.sibling(env, 0)
+        agent = _unlearnt(template)
         agent.tensorboard_log = folder.name if extra == "logging" else None
         agent.learn(steps, **keywords)
 
@@ -97,8 +111,8 @@ def offline(steps, epochs):
     env, rng = make_env("gq/MountainCar-v0", max_episode_steps=5000), np.random.default_rng(0)
     data = random_transitions(env, steps, rng)
     template = GreedyGQAgent(env)
-    template.sibling(env, 0).learn_offline(data, 1)
-    return lambda: template.sibling(env, 0).learn_offline(data, epochs), steps * epochs
+    _unlearnt(template).learn_offline(data, epochs)
+    return lambda: _unlearnt(template).learn_offline(data, epochs), steps * (epochs or 1)
 
 
 def random_transitions(env, steps, rng):

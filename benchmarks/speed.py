@@ -68,6 +68,21 @@ GROUPS = {
         "λ = 0, a callback on every step": ours("learn", CAR, 100_000, PLAIN, "callback"),
         "λ = 0, act and update": ours("own_loop", *CAR, 100_000, PLAIN),
     },
+    "Guard, on gq/MountainCar-v0": {
+        "Q-learning, which has none": ours("learn", CAR, 1_000_000, {"algorithm": "q-learning"}),
+        "Greedy-GQ, guarded": ours("learn", CAR, 1_000_000, {}),
+    },
+    "Guard, on Garnet": {
+        "Q-learning, which has none": ours("learn", ["Garnet"], 4_000_000, {"algorithm": "q-learning"}),
+        "Greedy-GQ, guarded": ours("learn", ["Garnet"], 4_000_000, {}),
+    },
+    "Rules, on gq/MountainCar-v0": {
+        name: on_car(algorithm=name)
+        for name in ("greedy-gq", "q-learning", "double-q", "target-q", "sarsa", "true-online-sarsa")
+    },
+    "A user's rule, on MDP3": {
+        name: ours("learn", ["MDP3"], 5_000_000, {"algorithm": name}) for name in ("greedy-gq", "momentum")
+    },
     "Size, on Garnet": {
         "30 states, 4 actions": on_garnet(),
         "18 actions": on_garnet(actions=18),
@@ -98,8 +113,9 @@ GROUPS = {
     },
     "Offline, on gq/MountainCar-v0": {
         "online, uniform behaviour": ours("learn", CAR, 2_000_000, {"behavior_policy": "uniform"}),
-        "offline, 500,000 steps, default 10 epochs": ours("offline", 500_000, 10),
+        "offline, 500,000 steps, 10 epochs": ours("offline", 500_000, 10),
         "offline, 500,000 steps, 1 epoch": ours("offline", 500_000, 1),
+        "offline, 500,000 steps, least squares": ours("offline", 500_000, None),
     },
     "save and load": {
         "5,808 weights": ours("save_and_load", "tiles", 100),
@@ -139,7 +155,7 @@ if __name__ == "__main__":
     print("| Work | Case | Per CPU second | Ratio | Peak MB |\n|---|---|--:|--:|--:|")
     for title, cases in GROUPS.items():
         if not sys.argv[1:] or any(word in title for word in sys.argv[1:]):
-            measured = measure(cases, rounds=3 if title.startswith("Logging") else 7)
+            measured = measure(cases, rounds=3 if title.startswith(("Logging", "Offline")) else 5)
             base = next(iter(measured.values()))[0]
             for number, (name, (rate, peak)) in enumerate(measured.items()):
                 print(

@@ -8,7 +8,7 @@ import torch
 from stable_baselines3 import DQN
 
 from gq_agent import GreedyGQAgent
-from gq_agent.runs.rollouts import play
+from gq_agent.runs.rollouts import play_policy
 
 ZOO = {
     "learning_rate": 4e-3,
@@ -27,7 +27,10 @@ ZOO_STEPS, GOAL = 120_000, -110
 
 
 def score(model, episodes=100):
-    return play(model, gym.make("MountainCar-v0"), episodes, 10_000).returns.mean()
+    def choose(observation, _):
+        return int(model.predict(observation, deterministic=True)[0])
+
+    return play_policy(choose, gym.make("MountainCar-v0"), episodes, 10_000).returns.mean()
 
 
 def ours(name):

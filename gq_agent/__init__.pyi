@@ -5,6 +5,7 @@ from .agents.predictor import ValuePredictor as ValuePredictor
 from .commands.check import check as check
 from .commands.compare import compare as compare
 from .commands.evaluate import evaluate as evaluate
+from .commands.evaluate_offline import evaluate_offline as evaluate_offline
 from .commands.reproduce import reproduce as reproduce
 from .commands.sweep import sweep as sweep
 from .commands.train import train as train

@@ -23,7 +23,7 @@ from gq_agent.support.notation import from_text, to_text
 
 GUARDED = "guarded"  # stands for β and κ where the guard sets them
 _WIDE_REPLAY = 2.0
-_FULL_STEP_REPLAY = 3.0  # with more, the default α shrinks in proportion
+_FULL_STEP_REPLAY = 3.0  # with more, the default α shrinks as its square root
 SAMPLINGS = ("trajectory", "independent")
 # Every agent takes these. One whose rule has no ω ignores the last three.
 COMMON = (
@@ -175,7 +175,9 @@ def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> fl
 def _default_alpha(rule: type[Rule], problem: Problem, largest_ratio: float, replay: float = 0.0) -> Schedule:
     encoder = problem.encoder
     norm_squared = encoder.largest_norm**2 if encoder.layout.norm_known and encoder.largest_norm else 1.0
-    return Annealed(0.5 * rule.rates["alpha"] / norm_squared / largest_ratio / max(replay / _FULL_STEP_REPLAY, 1))
+    return Annealed(
+        0.5 * rule.rates["alpha"] / norm_squared / largest_ratio / max(replay / _FULL_STEP_REPLAY, 1) ** 0.5
+    )
 
 
 def _policies_for_state_values(given: Options, shape: tuple[int | None, int]) -> tuple[AnyPolicy, AnyPolicy]:

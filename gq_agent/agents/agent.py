@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,12 +13,14 @@ from gq_agent.data.coverage import CoverageReport
 from gq_agent.data.transitions import MinariDataset, Transitions
 from gq_agent.engine.state import FitReport
 from gq_agent.environments.making import EnvLike
+from gq_agent.exporting import export
 from gq_agent.features.choice import FeaturesLike
 from gq_agent.policies.choice import PolicyLike
 from gq_agent.rules import Rule, RuleLike
 from gq_agent.rules.greedy_gq import GreedyGQ
 from gq_agent.rules.q_learning import QLearning
 from gq_agent.schedules import Rate
+from gq_agent.spaces.schema import Label
 from gq_agent.support import checks
 from gq_agent.support.aliases import Action, Observation, PathLike
 from gq_agent.training.callbacks import Callbacks, MaybeCallback
@@ -134,22 +137,33 @@ class Agent(BaseAgent):
     ) -> tuple[Action, None]:
         """The greedy action, or else a draw from the target policy, for one observation or a batch.
 
+        An agent that was fitted to a table takes rows with its columns, and gives its action labels.
         `state` and `episode_start` are unused, and the second result is None, as for any
         Stable-Baselines3 model without memory.
         """
-        known = self._learner.state
+        known, schema = self._learner.state, self._learner.state.schema
+        observation = schema.encode(observation) if schema else observation
         rows, batched = known.linear.reader.rows(observation)
         choices = known.decide(observation, rows, deterministic, action_masks)
-        return known.actions.to_env(choices) if batched else known.actions.one_to_env(
-            choices[0, 0], lambda: choices
-        ), None
+        action = known.actions.to_env(choices) if batched else known.actions.one_to_env(choices[0, 0], lambda: choices)
+        return schema.action.decode(action) if schema else action, None
 
     def q_values(self, obs: Observation) -> np.ndarray:
-        """Q(s, ·): shape (A,) for one observation, (n, A) for a batch."""
-        linear = self._learner.state.linear
-        rows, batched = linear.reader.rows(obs)
+        """Q(s, ·): shape (A,) for one observation, (n, A) for a batch. A table's actions go as in `action_labels`."""
+        linear, schema = self._learner.state.linear, self._learner.state.schema
+        rows, batched = linear.reader.rows(schema.encode(obs) if schema else obs)
         values = linear.values(rows, self.theta)
         return values if batched else values[0]
+
+    @property
+    def action_labels(self) -> list[Label] | None:
+        """The actions of the table that the agent was fitted to, sorted; or None."""
+        schema = self._learner.state.schema
+        return list(schema.action.labels or ()) if schema else None
+
+    def export(self, path: PathLike) -> Path:
+        """Write the greedy policy as ONNX, or for finitely many states as a CSV lookup table, by `path`'s suffix."""
+        return export(self._learner.state, Path(path).expanduser())
 
     def learn_offline(
         self,
@@ -179,7 +193,7 @@ class Agent(BaseAgent):
         data = data if isinstance(data, Transitions) else Transitions.from_minari(data)
         epochs, interval = checks.optional_count("epochs", epochs), checks.optional_count("log_interval", log_interval)
         self._refuse_overrides("update")
-        self._learner.adopt_spaces(data)
+        data = self._learner.adopt_spaces(data)
         state = self._learner.state
         state.require_code()
         method, run = choose_method(state, method, epochs), OfflineRun(state, data, cautious)

@@ -18,6 +18,7 @@ from gq_agent.cli.options import (
     Logdir,
     Many,
     RunOptions,
+    TableColumns,
     Workers,
     env_arguments,
     values_by_key,
@@ -35,7 +36,7 @@ app = App(
 _Result = TypeVar("_Result")
 Algo = Annotated[str | None, Parameter(help=f"By default greedy-gq. One of {ALGORITHMS}.")]
 Env = Annotated[str, Parameter(help=ENV_HELP)]
-_DEFAULTS, _RUNS = AgentOptions(), RunOptions()
+_DEFAULTS, _RUNS, _NO_COLUMNS = AgentOptions(), RunOptions(), TableColumns()
 
 
 def _call(function: Callable[..., _Result], *arguments: object, **options: object) -> _Result:
@@ -59,6 +60,7 @@ def train(
     logdir: Logdir = "logs",
     json: Json = False,
     settings: AgentOptions = _DEFAULTS,
+    columns: TableColumns = _NO_COLUMNS,
 ) -> int:
     """Train one agent, in a new folder with TensorBoard events, the model, the settings and a picture.
 
@@ -66,7 +68,7 @@ def train(
         steps: Steps to learn for; 100,000 by default. With --resume, how many more.
         seed: By default a random one, which is printed.
         resume: The folder of a run to go on with.
-        dataset: The id of a local Minari dataset, to learn from offline.
+        dataset: A CSV or Parquet file, or the id of a local Minari dataset, to learn from offline.
         epochs: Make this many passes of the rule over the dataset, in place of a least-squares fit.
         log_interval: Steps between logged points. By default a run has 200.
         checkpoint_seconds: Time between saves of the model.
@@ -87,6 +89,7 @@ def train(
         log_interval,
         checkpoint_seconds,
         progress=True,
+        table_options=columns.given(),
         **settings.single(),
     )
     print(to_json(summary) if json else summaries.of_training(summary))
@@ -99,6 +102,7 @@ def evaluate(
     /,
     *,
     env: str | None = None,
+    dataset: str | None = None,
     episodes: int = 100,
     seed: int = 0,
     max_steps: int | None = None,
@@ -107,12 +111,14 @@ def evaluate(
     algo: str | None = None,
     logdir: str | None = None,
     json: Json = False,
+    columns: TableColumns = _NO_COLUMNS,
 ) -> None:
-    """Print a saved policy's return, and draw it where the state is a grid or has two dimensions.
+    """Print a saved policy's return, from its environment or from logged data, and draw the policy.
 
     Args:
         run: A run's folder, or a model file.
         env: By default, the run's own.
+        dataset: Judge by this CSV or Parquet file or Minari dataset alone. Its columns are by default the run's.
         episodes: How many to play.
         seed: Seeds the environment.
         max_steps: Cut episodes here. By default at the time limit, or at 2,000 steps if there is none.
@@ -121,12 +127,32 @@ def evaluate(
         logdir: Put the picture in a new folder here, and not beside the model.
     """
     from gq_agent.commands.evaluate import evaluate
+    from gq_agent.commands.evaluate_offline import evaluate_run
 
+    if dataset is not None:
+        if env or gif:
+            raise ValueError("--dataset judges by data alone, so it takes no --env and no --gif")
+        report = _call(evaluate_run, run, dataset, logdir, algo, columns.given())
+        print(to_json(asdict(report)) if json else report)
+        return
     summary = _call(evaluate, run, env, episodes, seed, max_steps, gif, logdir, env_arguments(env_option), algo)
     print(to_json(summary) if json else summaries.of_evaluation(summary))
 
 
 @app.command(sort_key=2)
+def export(run: str, path: str, /) -> None:
+    """Write a saved policy as a file that runs without gq-agent.
+
+    Args:
+        run: A run's folder, or a model file.
+        path: The file to write: policy.onnx, or for finitely many states policy.csv.
+    """
+    from gq_agent.commands.export import export_run
+
+    print(f"Wrote {export_run(run, path)}")
+
+
+@app.command(sort_key=3)
 def compare(
     *, env: Env, algo: Many = None, runs: RunOptions = _RUNS, json: Json = False, settings: AgentOptions = _DEFAULTS
 ) -> None:
@@ -142,7 +168,7 @@ def compare(
     print(to_json(report.summary) if json else f"{report}\n{summaries.tensorboard_hint(report.folder)}")
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=4)
 def sweep(
     *, env: Env, algo: Many = None, runs: RunOptions = _RUNS, json: Json = False, settings: AgentOptions = _DEFAULTS
 ) -> int:
@@ -165,7 +191,7 @@ def sweep(
     return 1 if report.summary["failed"] else 0
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def reproduce(
     result: Literal["figure1", "rate", "baird", "figure11.2", "figure11.5", "example6.6", "successors"],
     /,
@@ -190,7 +216,7 @@ def reproduce(
     print(to_json(report.summary) if json else report)
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=6)
 def check(
     *,
     env: Env,

@@ -2,7 +2,7 @@
 
 import ast
 from dataclasses import dataclass, fields
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -137,3 +137,37 @@ class AgentOptions:
                     f"--{name.replace('_', '-')} takes one value here. Write a vector as 1,2; for a grid, use sweep."
                 )
         return {name: values if name == several else values[0] for name, values in grid.items()}
+
+
+@Parameter(name="*", group="The columns of a CSV or Parquet --dataset")
+@dataclass
+class TableColumns:
+    observation: Many = None
+    """What was known when deciding."""
+    action: str | None = None
+    """What was done."""
+    reward: str | None = None
+    """What that earned."""
+    next_observation: Many = None
+    """The observation one step later. Without it, rows follow each other in an episode."""
+    episode: str | None = None
+    """Says which rows belong together."""
+    step: str | None = None
+    """Numbers or times that order an episode's rows."""
+    terminated: str | None = None
+    """True where nothing more was to be earned."""
+    truncated: str | None = None
+    """True where an episode was cut short."""
+    action_probability: str | None = None
+    """With which each action was taken."""
+    ends: Literal["terminated", "truncated"] | None = None
+    """What an episode's last row is, where no column says."""
+    categories: Many = None
+    """Columns of numbers that are codes."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of a CSV file."""
+    encoding: str | None = None
+    """That of a CSV file: utf-8, utf-16 or latin-1."""
+
+    def given(self) -> Options:
+        return {name: value for name, value in vars(self).items() if value is not None}

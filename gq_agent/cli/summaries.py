@@ -44,7 +44,31 @@ def tensorboard_hint(folder: str | Path) -> str:
     return f"Curves: tensorboard --logdir {shlex.quote(str(Path(folder).parent))}"
 
 
-def of_training(summary: Json) -> str:
+def _column(column: Json) -> str:
+    labels = column["labels"]
+    kind = (
+        "numbers"
+        if labels is None
+        else f"{len(labels):,} categories: {_short(labels[:8])}{', ...' * (len(labels) > 8)}"
+    )
+    return f"Column {column['name']}: {kind}"
+
+
+def _of_fit(summary: Json) -> list[str]:
+    """A least-squares fit has no step sizes, no behaviour policy and no curves."""
+    fit, settings = summary["fit"], summary["settings"]
+    used = {name: settings.get(name) for name in ("env", "dataset", "features", "target_policy", "gamma")}
+    outcome = "converged" if fit["converged"] else "did NOT converge"
+    return [
+        "Settings",
+        of_settings(used),
+        "",
+        f"{summary['status'].capitalize()} after {summary['steps']:,} transitions, in {summary['seconds']:.1f} s.",
+        f"Method: a least-squares fit, which {outcome} in {fit['iterations']:,} iterations.",
+    ]
+
+
+def _of_updates(summary: Json) -> list[str]:
     lines = ["Settings", of_settings(summary["settings"]), "", f"{'':<28}{'first':>11}{'last':>11}"]
     lines += [
         f"  {name:<26}{summary['first'][tag]:>11.4g}{summary['last'][tag]:>11.4g}"
@@ -54,22 +78,29 @@ def of_training(summary: Json) -> str:
     speed = summary["steps_per_second"]
     pace = f", at {speed:,.0f} steps a second with logging" if speed else ""
     lines += ["", f"{summary['status'].capitalize()} after {summary['steps']:,} steps{pace}."]
-    fit = summary["fit"]
-    if fit and fit["method"] == "least-squares":
-        outcome = "converged" if fit["converged"] else "did NOT converge"
-        lines.append(f"Method: a least-squares fit, which {outcome} in {fit['iterations']:,} iterations.")
-    else:
-        if fit:
-            lines.append(f"Method: {fit['iterations']:,} passes of the update rule over the data.")
-        if guard := summary["guard"]:
-            why = (
-                "values passed what the rewards allow, so the rule is now"
-                if guard["stage"]
-                else "values stayed in range, so the rule was"
-            )
-            lines.append(f"Guard: stage {guard['stage']}; {why} {guard['rule']}.")
+    if fit := summary["fit"]:
+        lines.append(f"Method: {fit['iterations']:,} passes of the update rule over the data.")
+    if guard := summary["guard"]:
+        why = (
+            "passed what the rewards allow, so the rule is now"
+            if guard["stage"]
+            else "stayed in range, so the rule was"
+        )
+        lines.append(f"Guard: stage {guard['stage']}; values {why} {guard['rule']}.")
+    if summary["average_reward"] is not None:
+        lines.append(
+            f"No episode terminated, and γ = 1: the average reward a step is about {summary['average_reward']:.4g}."
+        )
+    return lines
+
+
+def of_training(summary: Json) -> str:
+    fitted = summary["fit"] and summary["fit"]["method"] == "least-squares"
+    lines = _of_fit(summary) if fitted else _of_updates(summary)
     if summary["message"]:
         lines.append(summary["message"])
+    if table := summary["table"]:
+        lines += [printable(f"  {_column(column)}") for column in (*table["columns"], table["action"])]
     if coverage := summary["coverage"]:
         lines.append(
             f"Coverage: the data supports {coverage['share']:.1%} of the actions in its states. "
@@ -77,6 +108,9 @@ def of_training(summary: Json) -> str:
         )
         if coverage["unseen_actions"]:
             lines.append(f"Actions that it never shows: {_short(coverage['unseen_actions'])}.")
+    if table:
+        run, dataset = shlex.quote(summary["folder"]), shlex.quote(summary["settings"]["dataset"] or "FILE")
+        lines.append(f"Check it: gq-agent evaluate {run} --dataset {dataset}")
     if summary["signal"]:
         lines.append(f"Go on with: gq-agent train --resume {shlex.quote(summary['folder'])}")
     files = "model.zip, settings.json, curves.png" if summary["picture"] else "model.zip, settings.json"

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import signal
 import time
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 
 from gq_agent.agents.agent import Agent
 from gq_agent.agents.base import class_for, learner_of
 from gq_agent.commands.grids import DEFAULT_STEPS
 from gq_agent.commands.run_folder import RunFolder, describe_env
 from gq_agent.commands.signals import Signals
-from gq_agent.data.transitions import MinariDataset, Transitions
+from gq_agent.data.table_files import names_a_table
+from gq_agent.data.transitions import MinariDataset, Transitions, as_transitions
 from gq_agent.environments.making import EnvLike, make_env
 from gq_agent.rules import RuleLike
 from gq_agent.runs.names import check_regularization, env_label, find_rule, safe_name
@@ -49,18 +52,20 @@ def train(
     seed: int | None = None,
     logdir: PathLike = "logs",
     resume: PathLike | None = None,
-    dataset: Transitions | str | MinariDataset | None = None,
+    dataset: Transitions | PathLike | MinariDataset | None = None,
     epochs: int | None = None,
     env_options: Options | None = None,
     log_interval: int | None = None,
     checkpoint_seconds: float = 30.0,
     progress: bool = False,
+    table_options: Options | None = None,
     **settings: object,
 ) -> Json:
     """Train one agent in a new folder under `logdir`, and return a summary.
 
     `settings` are the agent's. With `resume`, a run goes on in its own folder: to its planned end, or
-    for `steps` more. With `dataset`, it learns offline, as `Agent.learn_offline` does. Divergence and
+    for `steps` more. With `dataset`, it learns offline, as `Agent.learn_offline` does; for a CSV or Parquet file,
+    `table_options` are the arguments of `Transitions.from_table`. Divergence and
     interruption are results, named by the summary's `status`.
     """
     steps = checks.optional_count("steps", steps)
@@ -82,7 +87,7 @@ def train(
         if (epochs if dataset is None else steps) is not None:
             raise ValueError("An environment is learnt for a number of steps, and a dataset for a number of epochs")
         if dataset is not None:
-            label, learn = _learning_offline(agent, record, dataset, epochs)
+            label, learn = _learning_offline(agent, record, dataset, epochs, table_options or {})
         elif agent.env is None:
             raise ValueError(f"{resume} does not name its environment. Pass --env.")
         else:
@@ -111,7 +116,7 @@ def _new_run(
     settings: Options,
 ) -> tuple[Agent, Json]:
     if env is None and dataset is None:
-        raise ValueError("Say what to train on: --env MDP3, say, or --dataset ID, or --resume RUN")
+        raise ValueError("Say what to train on: --env MDP3, say, or --dataset FILE, or --resume RUN")
     rule = find_rule(algorithm or "greedy-gq")
     check_regularization(rule, settings)
     agent = class_for(rule)(None if env is None else make_env(env, **options), algorithm=rule, seed=seed, **settings)
@@ -154,12 +159,13 @@ def _learning_online(agent: Agent, record: Json, steps: int | None, resumed: boo
 
 
 def _learning_offline(
-    agent: Agent, record: Json, dataset: object, epochs: int | None
+    agent: Agent, record: Json, dataset: object, epochs: int | None, table_options: Options
 ) -> tuple[str, Callable[..., object]]:
     if not isinstance(agent, Agent):
         raise ValueError("State values are learnt from an environment, not from a dataset")
-    record["dataset"] = dataset if isinstance(dataset, str) else getattr(dataset, "id", None)
-    data = dataset if isinstance(dataset, Transitions) else Transitions.from_minari(dataset)
+    record["dataset"] = os.fspath(dataset) if isinstance(dataset, str | os.PathLike) else getattr(dataset, "id", None)
+    known = learner_of(agent).known_state
+    data = as_transitions(dataset, known.schema if known else None, table_options)
     if not record.get("env"):  # for `evaluate`
         record["env"] = data.env_id
         if spec := data.env_spec:
@@ -168,7 +174,8 @@ def _learning_offline(
             record["env_has_wrappers"] = bool(spec.additional_wrappers)
     learner_of(agent).adopt_spaces(data)
     record["steps"] = agent.num_timesteps + len(data) * (epochs or data.default_epochs)
-    return safe_name(record["dataset"] or "data"), lambda **options: agent.learn_offline(data, epochs, **options)
+    label = Path(record["dataset"]).stem if names_a_table(record["dataset"]) else record["dataset"] or "data"
+    return safe_name(label), lambda **options: agent.learn_offline(data, epochs, **options)
 
 
 def _learn(
@@ -220,6 +227,7 @@ def _learn(
         "diverged": agent.diverged,
         "message": overflow or (agent.trouble() if agent.diverged or not signals.received else None),
         "guard": agent.guard and agent.guard._asdict(),
+        "average_reward": agent.average_reward,
         "signal": signals.received and int(signals.received),
         "steps": agent.num_timesteps,
         "seconds": time.perf_counter() - started,
@@ -227,6 +235,7 @@ def _learn(
         "first": {tag: pair[0] for tag, pair in ends.items()},
         "last": {tag: pair[1] for tag, pair in ends.items()},
         "coverage": state.coverage and state.coverage.report and state.coverage.report._asdict(),
+        "table": state.schema and state.schema.to_json(),
         "fit": state.fit._asdict() if state.fit and record.get("dataset", False) is not False else None,
     }
 

@@ -86,14 +86,15 @@ class Habits(NamedTuple):
 
     linear: LinearQ
     weights: np.ndarray
+    rarities: np.ndarray  # by the square root of the probability, in equal steps from 0 to 1
     caution: float = 0.0  # about the standard error of the value of an action that was always taken
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
         return np.clip(self.linear.values(rows, self.weights), RAREST, 1.0)
 
     def rarity(self, rows: np.ndarray) -> np.ndarray:
-        """How many times larger each action's standard error is, for being taken less often."""
-        return self.probabilities(rows) ** -0.5
+        """How many times less sure each action's value is, for being taken less often."""
+        return self.rarities[(np.sqrt(self.probabilities(rows)) * (len(self.rarities) - 1)).astype(np.int64)]
 
 
 @dataclass
@@ -104,17 +105,19 @@ class Coverage:
     report: CoverageReport | None = None
     habits: Habits | None = None  # if set, an action must beat the log's by more than its value's uncertainty
 
+    @staticmethod
+    def grid_for(linear: LinearQ, sample: Callable[[], list[Observation]]) -> LinearQ | None:
+        """The default tiles for `linear`'s observations, if they have any."""
+        try:
+            grid = choose_features(None, Observed(linear.reader.space, sample, logged=True), linear.heads)
+        except ValueError:
+            return None
+        return grid if isinstance(grid.encoder, GridEncoder) else None
+
     @classmethod
     def empty(cls, linear: LinearQ, sample: Callable[[], list[Observation]]) -> Coverage:
         n_actions = linear.encoder.layout.n_actions
-        grid: LinearQ | None = linear
-        if not isinstance(linear.encoder, GridEncoder):
-            try:
-                grid = choose_features(None, Observed(linear.reader.space, sample, logged=True), linear.heads)
-            except ValueError:
-                grid = None
-        if grid and not isinstance(grid.encoder, GridEncoder):
-            grid = None
+        grid = linear if isinstance(linear.encoder, GridEncoder) else cls.grid_for(linear, sample)
         seen = np.zeros(grid.encoder.n_weights if grid else 0, bool)
         return cls(np.zeros(n_actions, bool), grid, seen)
 

@@ -13,6 +13,7 @@ from gq_agent.features.linear import LinearQ
 from gq_agent.spaces.actions import Actions
 
 _LONGEST_HORIZON = 10_000
+_HASHED_COLUMNS, _ODD = 64, np.uint64(0x9E3779B97F4A7C15)
 _FEW_EPISODES, _BLOCK_ROWS = 20, 50
 
 
@@ -53,6 +54,15 @@ class Experience:
         return (
             episodes if episodes[-1] >= _FEW_EPISODES else np.arange(len(self)) // min(_BLOCK_ROWS, len(self) // 20 + 1)
         )
+
+    def episode_keys(self) -> np.ndarray:
+        """A hash of each episode. It ignores the last digits, which a file may not keep."""
+        keys = np.zeros(len(self), np.uint64)
+        for column in (*self.rows.T[:: self.rows.shape[1] // _HASHED_COLUMNS + 1], *self.choices.T, self.rewards):
+            with np.errstate(over="ignore"):
+                keys = (keys + np.uint64(1) + column.astype(np.float32).view(np.uint32)) * _ODD
+            keys ^= keys >> np.uint64(29)
+        return np.add.reduceat(keys, np.flatnonzero(np.append(True, self.ended[:-1])))
 
     def typical_return(self, gamma: float) -> float:
         """That of an episode with the data's mean reward and mean time to termination."""

@@ -1,10 +1,10 @@
-"""Logged experience, from arrays or from Minari."""
+"""Logged experience, from arrays, a table or Minari."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -12,12 +12,25 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from gq_agent.data.table_files import Frame, names_a_table
+from gq_agent.data.tables import TableOptions, read_table
 from gq_agent.spaces.batches import map_leaves
+from gq_agent.spaces.schema import Schema
 from gq_agent.support import checks, limits
-from gq_agent.support.aliases import Observation
+from gq_agent.support.aliases import Observation, Options, PathLike
 
 MinariDataset: TypeAlias = Any  # Minari is optional, so its types are not imported
 _SAMPLE_SIZE = 3_000
+_COLUMNS = (
+    "observations",
+    "actions",
+    "rewards",
+    "next_observations",
+    "terminated",
+    "truncated",
+    "action_probabilities",
+    "row_numbers",
+)
 SHARED_ARRAY = (
     "the observation and the next observation are one array, which the environment changes in place. "
     "Copy it before each step: obs = obs.copy()."
@@ -30,6 +43,10 @@ def load_minari(dataset_id: str) -> MinariDataset:
     except ImportError as error:
         raise ImportError("Reading Minari datasets needs the `offline` extra") from error
     return minari.load_dataset(dataset_id)
+
+
+def _names(given: str | Sequence[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else [] if given is None else list(map(str, given))
 
 
 def _shares_arrays(observations: Observation, next_observations: Observation) -> bool:
@@ -145,6 +162,9 @@ class Transitions:
     action_space: spaces.Space | None = None
     env_id: str | None = None  # where the data came from, if that is known
     env_spec: gym.envs.registration.EnvSpec | None = None  # the same, with its arguments and wrappers
+    action_probabilities: np.ndarray | None = None  # with which the logging policy took each action
+    schema: Schema | None = None  # the columns and labels of the table that it came from
+    row_numbers: np.ndarray | None = None  # in that table
 
     def __post_init__(self) -> None:
         shape = np.shape(self.actions)
@@ -163,6 +183,10 @@ class Transitions:
         for name in ("terminated", "truncated"):
             flags = getattr(self, name)
             setattr(self, name, np.zeros(length, bool) if flags is None else _column(name, flags, length) != 0)
+        if self.action_probabilities is not None:
+            self.action_probabilities = chances = _column("action_probabilities", self.action_probabilities, length)
+            if not np.all((chances > 0) & (chances <= 1)):
+                raise ValueError("action_probabilities must be above 0, and at most 1")
         if _shares_arrays(self.observations, self.next_observations):
             raise ValueError(f"In these transitions, {SHARED_ARRAY}")
         after = _filled_in(self.observations, self.next_observations, self.terminated)
@@ -200,9 +224,74 @@ class Transitions:
         chosen = np.random.default_rng(0).choice(len(self), min(count, len(self)), replace=False)
         return [map_leaves(lambda values, at=at: values[at], self.observations) for at in chosen]
 
+    def part(self, chosen: np.ndarray) -> Transitions:
+        """The transitions that a mask picks."""
+        columns = {
+            name: map_leaves(lambda values: values[chosen], getattr(self, name))
+            for name in _COLUMNS
+            if getattr(self, name) is not None
+        }
+        return replace(self, **columns)
+
+    @classmethod
+    def from_table(
+        cls,
+        source: PathLike | Frame,
+        observation: str | Sequence[str],
+        action: str,
+        reward: str,
+        next_observation: str | Sequence[str] | None = None,
+        episode: str | None = None,
+        step: str | None = None,
+        terminated: str | None = None,
+        truncated: str | None = None,
+        action_probability: str | None = None,
+        ends: str | None = None,
+        categories: str | Sequence[str] | None = None,
+        decimal: str = ".",
+        encoding: str = "utf-8",
+    ) -> Transitions:
+        """From a table with a row for each decision. An agent that learns from it keeps its columns and labels.
+
+        Args:
+            source: A pandas or Polars frame, or the path of a CSV or Parquet file.
+            observation: The columns that were known when deciding: numbers, codes, flags or text.
+            action: The column of what was done, as any labels.
+            reward: The column of what that earned.
+            next_observation: The same columns one step later. Without them, rows follow each other in an episode.
+            episode: The column that says which rows belong together, such as a customer's id.
+            step: A column of numbers or times that orders an episode's rows. By default, the table's order.
+            terminated: A column that is true where nothing more was to be earned. Other last rows are cut short.
+            truncated: A column that is true where an episode was cut short.
+            action_probability: The column of the probability with which each action was taken.
+            ends: What an episode's last row is, where no column says: "terminated" or "truncated".
+            categories: Columns of numbers that are codes. Whole numbers with at most 12 values are, anyway.
+            decimal: "," for a CSV file with decimal commas.
+            encoding: That of a CSV file: "utf-8", "utf-16" or "latin-1".
+        """
+        options = TableOptions(
+            _names(observation),
+            action,
+            reward,
+            _names(next_observation),
+            episode,
+            step,
+            terminated,
+            truncated,
+            action_probability,
+            ends,
+            _names(categories),
+            decimal,
+            encoding,
+        )
+        table = read_table(source, options)
+        return cls(**table._asdict(), observation_space=table.schema.space, action_space=table.schema.action.space)
+
     @classmethod
     def from_minari(cls, dataset: str | MinariDataset) -> Transitions:
         """From a Minari dataset, or the id of one on this machine. Reading is slow: convert once, and reuse."""
+        if names_a_table(dataset) or hasattr(dataset, "columns"):
+            raise TypeError("A table's columns must be named: pass Transitions.from_table(table, observation=..., ...)")
         dataset = load_minari(dataset) if isinstance(dataset, str) else dataset
         if not hasattr(dataset, "iterate_episodes"):
             raise TypeError(f"data must be Transitions, a Minari dataset or its id, not {checks.brief(dataset)}")
@@ -221,3 +310,17 @@ class Transitions:
             raise ValueError("The dataset has no transitions")
         columns, spec = map_leaves(lambda *parts: np.concatenate(parts), *episodes), dataset.env_spec
         return cls(*columns + (dataset.observation_space, dataset.action_space, spec and spec.id, spec))  # noqa: RUF005
+
+
+def as_transitions(data: object, like: Schema | None, table_options: Options) -> Transitions:
+    """From anything that a command takes. A table is read as the one that gave `like` was, but for `table_options`."""
+    if not (names_a_table(data) or hasattr(data, "columns")):
+        if table_options:
+            raise ValueError(
+                f"{next(iter(table_options))} names a part of a table, but the data is no CSV or Parquet file"
+            )
+        return data if isinstance(data, Transitions) else Transitions.from_minari(data)
+    options = (like.options if like else {}) | table_options
+    if missing := [name for name in ("observation", "action", "reward") if name not in options]:
+        raise ValueError(f"Name the table's columns: {', '.join(f'--{name}' for name in missing)}")
+    return Transitions.from_table(data, **options)

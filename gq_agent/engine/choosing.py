@@ -14,7 +14,7 @@ from gq_agent.engine.workspace import BEHAVIOR, SUPPLIED, TARGET, PolicyKind, Ro
 from gq_agent.policies.heads import head_policy_code, head_sampler
 
 _HOLDING_STREAM, _APART = 2**59, 2**44  # how far these random numbers lie from those for acting, and from each other
-_HOLDING_SHARE, _LONGEST_HOLD = 0.5, 100
+_HOLDING, _LONGEST_HOLD = 2.0, 100
 
 
 @inline
@@ -129,7 +129,7 @@ def holding_code(heads: tuple[int, ...]) -> Compiled:
                 now.action[head] = before.action[head]
             return
         position, lane.held_until = _HOLDING_STREAM + (status.clock.draws + number), 0
-        if uniform_at(position) < _HOLDING_SHARE * scheduled(status, EXPLORATION):
+        if uniform_at(position) < _HOLDING * scheduled(status, EXPLORATION) ** 2:
             length = 1.0 / max(uniform_at(position + _APART), 1.0 / _LONGEST_HOLD)
             lane.held_from, lane.held_until = lane.episode_length, lane.episode_length + int(length)
             for head in range(n_heads):

@@ -53,7 +53,10 @@ def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool
         projected=settings.radius is not None,
         surveyed=state.survey is not None and not logged,
         replayed=replayed,
-        uncut=replayed and "behavior_policy" in state.defaulted and isinstance(settings.target_policy, Policy),
+        uncut=replayed
+        and linear.encoder.wide
+        and "behavior_policy" in state.defaulted
+        and isinstance(settings.target_policy, Policy),
         kept_type="u1" if linear.reader.fits_bytes and layout.SUPPLIED not in kinds else "f8",
     )
 

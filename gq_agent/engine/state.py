@@ -28,6 +28,7 @@ from gq_agent.settings import Problem, Settings, describe_array, initial_weights
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.masks import as_masks
 from gq_agent.spaces.observations import is_discrete
+from gq_agent.spaces.schema import Schema
 from gq_agent.support.aliases import Json, Observation, Options
 
 _PATIENCE = 10  # visits to each weight, for each step of the horizon
@@ -74,6 +75,8 @@ class AgentState:
     defaulted: list[str] = field(default_factory=list)  # settings that neither user nor environment gave
     unfinished: dict[str, np.ndarray] = field(default_factory=dict)  # episodes that were under way when saved
     missing: list[str] = field(default_factory=list)  # settings that were code, and were not passed to `load`
+    schema: Schema | None = None  # of the table that it was fitted to
+    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # logged episodes' keys
     knot: int = 0  # the step at which `pass_knot` is next due
 
     @classmethod

@@ -69,7 +69,8 @@ class FourierEncoder(Encoder):
         n_terms = count_terms(n_columns, order, coupling)
         checks.within_limit("Fourier features", n_terms, limits.DENSE_FEATURES, "Use a lower order.")
 
-        position = {term: number for number, term in enumerate(sorted(_coefficients(n_columns, order, coupling)))}
+        self.coefficients = sorted(_coefficients(n_columns, order, coupling))
+        position = {term: number for number, term in enumerate(self.coefficients)}
         recipe = np.zeros((n_terms, 2), np.uint32)
         for term, number in itertools.islice(position.items(), 1, None):
             column = next(column for column, value in enumerate(term) if value)

@@ -14,6 +14,7 @@ import numpy as np
 from gq_agent.compiler.intrinsics import Scratch, scratch
 from gq_agent.compiler.jit import Record, inline
 from gq_agent.features.encoder import Encoder, EncoderCode, Tables, feature_code
+from gq_agent.features.linear import LinearQ
 from gq_agent.features.state_values import AroundEncoder, AroundLayout
 
 _SHARED = math.sqrt(0.5)  # so that half of each update goes to the shared weights
@@ -56,8 +57,22 @@ class SharingEncoder(AroundEncoder):
     def with_arguments(self, n_actions: int, **changes: np.ndarray) -> SharingEncoder:
         return SharingEncoder(self.inner.with_arguments(n_actions + 1, **changes), self._n_heads)
 
+    def folded(self, weights: np.ndarray) -> tuple[Encoder, np.ndarray]:
+        """An encoder that shares nothing, and the weights with which it gives the same values."""
+        parts = weights.reshape(-1, self.inner.layout.n_actions)
+        return self.inner.with_arguments(self.layout.n_actions), (
+            self._own * parts[:, :-1] + _SHARED * parts[:, -1:]
+        ).ravel()
+
     def flat(self, value: float) -> np.ndarray | None:
         return self.inner.flat(value / (self._own + _SHARED))
 
     def describe(self) -> str:
         return f"{self.inner.describe()}, some shared by all actions"
+
+
+def unshared(linear: LinearQ) -> LinearQ:
+    """The same features, with no weights that the actions share."""
+    if not isinstance(linear.encoder, SharingEncoder):
+        return linear
+    return LinearQ(linear.reader, linear.encoder.inner.with_arguments(linear.layout.n_actions), linear.heads)

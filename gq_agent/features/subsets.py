@@ -15,7 +15,7 @@ from gq_agent.support import checks, limits
 
 GROUP = 3  # the most columns that one tiling covers
 _SHIFT_BITS = 4
-_SHIFTS = 2**_SHIFT_BITS  # a tiling is shifted by a whole number of these parts of a tile
+SHIFTS = 2**_SHIFT_BITS  # a tiling is shifted by a whole number of these parts of a tile
 _FEWEST_SINGLES, _MOST_PAIRS, _MOST_TRIPLES = 16, 200, 170
 _NEIGHBOURS_ONLY = 256  # columns, past which there are no triples
 _LARGEST_TILING = 65_536
@@ -107,15 +107,15 @@ class SubsetEncoder(Encoder):
 
         columns = np.zeros(width, _COLUMN)
         spans = np.where(discrete, cells, high - low)
-        columns["low"], columns["top"], columns["discrete"] = np.where(discrete, 0, low), cells * _SHIFTS - 1, discrete
-        columns["gain"] = np.divide(cells * _SHIFTS, spans, out=np.zeros(width), where=spans > 1e-300)
+        columns["low"], columns["top"], columns["discrete"] = np.where(discrete, 0, low), cells * SHIFTS - 1, discrete
+        columns["gain"] = np.divide(cells * SHIFTS, spans, out=np.zeros(width), where=spans > 1e-300)
         tilings = np.zeros(len(groups), _TILING)
         tilings["first"], tilings["column"] = (np.cumsum(sizes) - sizes) * n_actions, np.maximum(groups, 0)
         tilings["stride"] = (groups >= 0) * sizes[:, None] / np.cumprod(sides, axis=1) * n_actions
         # A column's tilings take their shifts in turn, 7 apart, which goes through all 16.
         turns = np.zeros(width + 1, np.int64)
         for tiling, group in zip(tilings, groups, strict=True):
-            tiling["shift"] = (7 * turns[group] + group) % _SHIFTS
+            tiling["shift"] = (7 * turns[group] + group) % SHIFTS
             turns[group] += 1
         super().__init__(
             _SubsetLayout(n_actions, width, len(groups), len(groups) ** -0.5),

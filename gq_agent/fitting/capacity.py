@@ -59,6 +59,11 @@ def simpler_features(linear: LinearQ, ranked_columns: Sequence[int] | None = Non
         )
 
 
+def candidates(linear: LinearQ) -> list[LinearQ]:
+    """The features that a fit chooses among, simplest first. A state's number has nothing simpler."""
+    return [linear] if linear.reader.n_states else [*simpler_features(linear), linear]
+
+
 def taken_values(linear: LinearQ, experience: Experience, theta: np.ndarray) -> np.ndarray:
     """Q(s,a) of each transition."""
     return np.take_along_axis(linear.values(experience.rows, theta), experience.choices, axis=1).mean(axis=1)

@@ -17,7 +17,7 @@ from gq_agent.policies import Policy
 
 _ROUNDS = 5
 _ROUGH, _FINE, _EXACT = 1e-2, 1e-3, 1e-8  # accuracies: while choosing, at the end, and for a table
-STANDARD_ERRORS = 1.0  # by which a rarer action must seem better
+STANDARD_ERRORS = 0.7  # by which a rarer action must seem better
 _LEAST_NOISE = 1e-3  # as a share of the largest target: features always miss something
 
 
@@ -63,7 +63,13 @@ def fit_values(
 
     choice = Choice(features[0], Ridges(10.0, 100.0), float(experience.rewards.var()))
     if is_table(features):
-        return Fitted(features[0], None, solved(choice, None, _EXACT), 0.0)
+        # The values are those of the logged model. Only the policy is cautious.
+        solution = solved(choice._replace(error=0.0), None, _EXACT)
+        operator = operators[id(choice.linear)]
+        errors = operator.targets(solution.theta) - taken_values(choice.linear, experience, solution.theta)
+        n_pairs, n_actions = len(operator.regression.counts), choice.linear.layout.n_actions
+        variance = errors @ errors / max(len(errors) - n_pairs, 1) * n_pairs / n_actions / len(errors)
+        return Fitted(features[0], None, solution, STANDARD_ERRORS * math.sqrt(variance))
 
     chooser, known = (
         Chooser(features, experience),

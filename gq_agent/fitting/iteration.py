@@ -25,7 +25,7 @@ class Solution(NamedTuple):
     in_range: bool  # whether the values are within what the rewards allow, but for some overshoot
 
 
-def _fixed_point(
+def fixed_point(
     step: Callable[[np.ndarray], np.ndarray], start: np.ndarray, tolerance: float, limit: int
 ) -> tuple[np.ndarray, int, bool]:
     """Iterate with Anderson's (1965) extrapolation, which is undone wherever it makes matters worse."""
@@ -117,7 +117,7 @@ class Bellman:
         work = len(self._next_rows) * self._linear.layout.n_active * self._linear.layout.n_actions
         limit = int(np.clip(_MOST_WORK / work, _FEWEST_ALLOWED, _MOST_ITERATIONS if regression.exact else 2_000))
         first = np.clip(self._next_values(start), *self._range)
-        values, iterations, converged = _fixed_point(step, first, accuracy / self._horizon, limit)
+        values, iterations, converged = fixed_point(step, first, accuracy / self._horizon, limit)
         theta = fitted(values)
         if self._horizon == _LONGEST_HORIZON and np.abs(values).max() >= np.abs(self._range).max() > 0:
             converged = False  # only the clip has stopped them

@@ -136,11 +136,14 @@ class Regression:
 
     def fit(self, sums: np.ndarray, ridges: Ridges) -> np.ndarray:
         """θ, from the sum of the targets of each pair."""
+        return self.fit_moments(self.linear.weighted_sum(self._rows, self._choices, sums), sums.sum(), ridges)
+
+    def fit_moments(self, moments: np.ndarray, total: float, ridges: Ridges) -> np.ndarray:
+        """θ, from Σ target · φ and Σ target."""
         linear, encoder = self.linear, self.linear.encoder
-        moments = linear.weighted_sum(self._rows, self._choices, sums)
         if not self._layered:
             return self._by_action(ridges.by_action)[0](moments / len(linear.heads))
-        mean = 0.0 if self._flat is None else sums.sum() / self.counts.sum()
+        mean = 0.0 if self._flat is None else total / self.counts.sum()
         by_action, theta = encoder.by_feature(moments - mean * self._totals), np.zeros(encoder.n_weights)
         weights = encoder.by_feature(theta)
         assert by_action is not None and weights is not None

@@ -107,7 +107,7 @@ class EpsilonGreedy(Policy):
 
 @dataclass(frozen=True)
 class HeldEpsilonGreedy(EpsilonGreedy):
-    """ε-greedy that, with probability ε / 2, also picks a random action and holds it (after Dabney et al. 2021).
+    """ε-greedy that, with probability 2ε², also picks a random action and holds it (after Dabney et al. 2021).
 
     A hold lasts n steps or more with probability 1 / n, up to 100. Pushes that add up take a body much further
     than ones that cancel out.

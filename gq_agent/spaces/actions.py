@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Action
 
+_LEVELS = 3  # of a continuous dimension: both ends and the middle
 JOINT_ACTIONS = 64  # up to this many combinations share one head; past it, each dimension has its own
 
 
@@ -23,7 +24,7 @@ def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
             raise ValueError(
                 f"Actions must be bounded, not {checks.brief(space)}. Wrap the environment in RescaleAction."
             )
-        count = n_levels or (5 if len(low) == 1 else 3)
+        count = n_levels or _LEVELS
         return [np.linspace(a, b, count if a < b else 1) for a, b in zip(low, high, strict=True)]
     if isinstance(space, spaces.Discrete):
         firsts, sizes = np.ravel(space.start), np.ravel(space.n)
@@ -56,19 +57,19 @@ class Actions:
         self.count = checks.count("The number of actions", sum(self.heads), high=limits.ACTIONS)
         self.first = int(space.start) if isinstance(space, spaces.Discrete) else None  # if a choice is just shifted
         self.head_starts = np.cumsum((0, *self.heads[:-1]))
-        if self._joint:  # a row for each choice
+        if self._joint:  # `table` has each choice's action; with several heads, only its own part of one
             grids = np.meshgrid(*self._levels, indexing="ij")
-            self._table = np.stack(grids, axis=-1).reshape(self.count, *space.shape or ()).astype(space.dtype)
+            self.table = np.stack(grids, axis=-1).reshape(self.count, *space.shape or ()).astype(space.dtype)
         else:
-            self._table = np.concatenate(self._levels).astype(space.dtype)
+            self.table = np.concatenate(self._levels).astype(space.dtype)
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         """Actions, for choices of shape (n, heads)."""
-        return self._table[choices[:, 0]] if self._joint else self._table[choices].reshape(-1, *self.space.shape or ())
+        return self.table[choices[:, 0]] if self._joint else self.table[choices].reshape(-1, *self.space.shape or ())
 
     def one_to_env(self, first_choice: int, all_choices: Callable[[], np.ndarray]) -> Action:
         """One action. With a single head, its choice says all."""
-        return self._table[first_choice].copy() if self._joint else self.to_env(all_choices())[0]
+        return self.table[first_choice].copy() if self._joint else self.to_env(all_choices())[0]
 
     def from_env(self, actions: Action, name: str = "actions") -> np.ndarray:
         """Choices of shape (n, heads), for a batch of actions. A continuous one goes to its nearest level."""

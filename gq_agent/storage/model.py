@@ -21,7 +21,7 @@ from gq_agent.features.feature_map import CompiledEncoder
 from gq_agent.features.functions import FunctionReader
 from gq_agent.features.grid import GridEncoder
 from gq_agent.features.linear import LinearQ
-from gq_agent.features.packing import Arrays, pack_space, unpack_space
+from gq_agent.features.packing import Arrays, pack_space, same_space, unpack_space
 from gq_agent.features.sharing import SharingEncoder
 from gq_agent.features.spaces import OneHotReader, OneHotSpace
 from gq_agent.features.state_values import AroundEncoder, StateEncoder
@@ -31,6 +31,7 @@ from gq_agent.schedules import NEVER, Plan, Remaining, Schedule
 from gq_agent.settings import Settings, resolve
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import Reader
+from gq_agent.spaces.schema import Schema
 from gq_agent.storage import format_1
 from gq_agent.storage.archive import Location, damage_reported, read_archive, write_archive
 from gq_agent.support import checks
@@ -82,13 +83,16 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
     arrays |= {f"unfinished.{name}": value for name, value in state.unfinished.items()}
     tables = {name: getattr(settings, name) for name in _POLICIES} | {"allowed_actions": settings.allowed}
     arrays |= {name: table for name, table in tables.items() if isinstance(table, np.ndarray)}
+    arrays["trained_on"] = state.trained_on
     if coverage := state.coverage:
         arrays |= {"coverage.taken": coverage.taken, "coverage.seen": coverage.seen}
         grid = coverage.grid.encoder.arguments if coverage.grid else {}
         arrays |= {f"coverage.grid.{name}": np.asarray(value) for name, value in grid.items()}
         if habits := coverage.habits:
             arrays |= {f"habits.grid.{name}": value for name, value in habits.linear.encoder.arguments.items()}
-            arrays |= {"habits.weights": habits.weights, "habits.caution": np.asarray(habits.caution)}
+            arrays |= {
+                f"habits.{name}": np.asarray(getattr(habits, name)) for name in ("weights", "rarities", "caution")
+            }
     if state.survey:
         arrays |= {
             "survey.sources": state.survey.sources,
@@ -102,6 +106,7 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
         "settings": settings.describe(),
         "pass_again": sorted({*users_code(state), *state.missing}),
         "features": _innermost(encoder).kind if hasattr(_innermost(encoder), "kind") else None,
+        "table": state.schema and state.schema.to_json(),
         "shared": isinstance(encoder, SharingEncoder),
         "observation_space": pack_space(state.linear.reader.space, arrays, "observation_space"),
         "action_space": pack_space(state.actions.space, arrays, "action_space"),
@@ -234,8 +239,13 @@ class SavedModel:
         habits = None
         if grid and (features := self._grid("habits", linear)):
             weights = checks.finite_array("habits", self._arrays["habits.weights"], (features.encoder.n_weights,))
+            rarities = checks.finite_array("habits", self._arrays["habits.rarities"]).ravel()
+            checks.count("The number of rarities", len(rarities))
             habits = Habits(
-                features, weights, checks.number("caution", float(self._arrays["habits.caution"]), high=_LARGEST)
+                features,
+                weights,
+                rarities,
+                checks.number("caution", float(self._arrays["habits.caution"]), high=_LARGEST),
             )
         taken = self._arrays["coverage.taken"].reshape(n_actions) != 0
         seen = self._arrays["coverage.seen"].reshape(grid.encoder.n_weights if grid else 0) != 0
@@ -280,6 +290,11 @@ class SavedModel:
             start=dict(document["start"]),
             unfinished=_section(self._arrays, "unfinished."),
         )
+        state.trained_on = self._arrays.get("trained_on", state.trained_on).astype(np.uint64).ravel()
+        if table := document.get("table"):
+            state.schema = Schema.from_json(table)
+            if not (same_space(state.schema.space, linear.reader.space) and state.schema.action.space == actions.space):
+                raise ValueError("its columns do not fit its spaces")
         if settings.allowed is not None and settings.allowed.shape != (linear.reader.n_states, actions.count):
             raise ValueError("its allowed actions do not fit its spaces")
         if batch := _section(self._arrays, "batch."):

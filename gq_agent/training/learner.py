@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from gq_agent.data.recoding import recoded
 from gq_agent.data.transitions import Transitions
 from gq_agent.engine.lanes import Lanes
 from gq_agent.engine.state import AgentState
@@ -81,10 +82,10 @@ class Learner:
         if self.state.settings.sampling == "independent":
             self._sampled_env()  # refuses now what cannot be sampled
 
-    def adopt_spaces(self, data: Transitions) -> None:
-        """Give an agent that has no spaces yet those of `data`."""
-        if self.known_state:
-            return
+    def adopt_spaces(self, data: Transitions) -> Transitions:
+        """Give an agent that has no spaces yet those of `data`, and return the data in the agent's terms."""
+        if state := self.known_state:
+            return recoded(data, state.schema, state.linear.reader.space)
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
             observations = data.observation_space or Discrete(np.shape(table)[0])
@@ -94,6 +95,8 @@ class Learner:
             Actions(actions, self.chosen.get("action_levels")),
             {},
         )
+        self.state.schema = data.schema
+        return data
 
     def reseeded(self, env: AnyEnv, seed: int) -> Learner:
         """A learner with these features, settings and first weights, on a like environment with another seed."""

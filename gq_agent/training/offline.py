@@ -14,8 +14,8 @@ from gq_agent.data.transitions import Transitions
 from gq_agent.engine.lanes import Lanes
 from gq_agent.engine.state import AgentState, FitReport
 from gq_agent.features.linear import LinearQ
-from gq_agent.fitting.capacity import simpler_features
-from gq_agent.fitting.fit import fit_values, is_table
+from gq_agent.fitting.capacity import candidates
+from gq_agent.fitting.fit import fit_values
 from gq_agent.fitting.habits import fit_habits
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.choice import fixed_probabilities
@@ -82,6 +82,7 @@ class OfflineRun:
         rows = self._experience.rows
         if self._untrained and np.isfinite(some := rows[:: len(rows) // _BOUNDS_ROWS + 1].astype(float)).all():
             state.review_bounds(some, settling=True)
+        state.trained_on = np.append(state.trained_on, self._experience.episode_keys())
         state.weights.centering["started"] = 1  # later learning online must not start afresh
         if "trace_decay" in state.defaulted:  # logged data is off-policy, where long traces can diverge
             state.settings = dataclasses.replace(state.settings, trace_decay=0.0)
@@ -128,19 +129,18 @@ class OfflineRun:
 
     def fit(self) -> tuple[Stream, int]:
         """Where least squares diverges, as it can off-policy, a guarded agent makes passes instead."""
-        state, experience, settings = self._state, self._experience, self._state.settings
+        state, data, experience, settings = self._state, self._data, self._experience, self._state.settings
         target = settings.target_policy
         if not isinstance(target, Policy):
             next_observations, n_actions = self._data.next_observations, state.actions.count
             target = fixed_probabilities(
                 target, state.linear.reader, next_observations, experience.next_rows, n_actions
             )
-        free = self._untrained and "features" in state.defaulted and not state.linear.encoder.aggregating
-        features = [*simpler_features(state.linear), state.linear] if free else [state.linear]
+        free = self._untrained and "features" in state.defaulted
+        free &= data.schema is not None or not state.linear.encoder.aggregating  # a table's columns may act one by one
+        features = candidates(state.linear) if free else [state.linear]
         prior = None if self._untrained else state.weights.theta.copy()
-        habits, rarity = (
-            self._habits() if self._cautious and isinstance(target, Greedy) and not is_table(features) else (None, None)
-        )
+        habits, rarity = self._habits() if self._cautious and isinstance(target, Greedy) else (None, None)
         linear, ridges, solution, caution = fit_values(
             features, experience, lambda linear: self._restrict(linear)[0], target, settings.gamma, prior, rarity
         )

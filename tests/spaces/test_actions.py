@@ -12,7 +12,7 @@ TARGETS = [
     (spaces.MultiDiscrete([3, 4], start=[5, -1]), [6, 2]),
     (spaces.MultiDiscrete([5] * 8), [0, 1, 2, 3, 4, 3, 2, 1]),
     (spaces.MultiBinary(3), [1, 0, 1]),
-    (spaces.Box(-2, 2, (1,)), [1.0]),
+    (spaces.Box(-2, 2, (1,)), [2.0]),
     (spaces.Box(-1, 1, (2, 4)), [[1, 0, -1, 0], [0, 1, 1, -1]]),
 ]
 

@@ -1,0 +1,117 @@
+"""From a log to a policy and a verdict, against the truth of the simulators.
+
+python benchmarks/logs.py policies|estimates|scale [--tuning] [--logs N]
+"""
+
+import argparse
+import itertools
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import joblib
+import numpy as np
+from simulators import HELD_OUT, TUNED_ON
+
+from gq_agent import GreedyGQAgent, Transitions, evaluate_offline
+
+EPSILONS, SIZES = (1.0, 0.3, 0.03), (300, 3_000, 20_000)
+LOGGERS = [
+    *((epsilon, False) for epsilon in EPSILONS),
+    (0.1, True),
+]  # ε, and whether it explores around the best policy
+
+
+def data_of(simulator, episodes, epsilon, seed, expert=False, **changes):
+    return Transitions.from_table(simulator.log(episodes, epsilon, seed, expert), **simulator.options | changes)
+
+
+def true_value(simulator, agent, episodes=40_000):
+    return simulator.value(simulator.following(lambda rows: agent.predict(rows)[0]), episodes)
+
+
+def fitted_value(simulator, episodes, epsilon, seed, expert):
+    return true_value(simulator, GreedyGQAgent().learn_offline(data_of(simulator, episodes, epsilon, seed, expert)))
+
+
+def policies(simulators, n_logs):
+    print("| Simulator | ε | Logging | Best | " + " | ".join(f"{size:,} episodes" for size in SIZES) + " |")
+    print("|---|--:|--:|--:|" + "--:|" * len(SIZES))
+    for simulator, (epsilon, expert) in itertools.product(simulators, LOGGERS):
+        logged, best, cells = simulator.value(simulator.logging(epsilon, expert)), simulator.value(simulator.best), []
+        for size in SIZES:
+            seeds = range(n_logs if size < max(SIZES) else 1)
+            values = np.array(
+                joblib.Parallel()(
+                    joblib.delayed(fitted_value)(simulator, size, epsilon, seed, expert) for seed in seeds
+                )
+            )
+            cells.append(f"{np.median(values - logged) / (best - logged):.0%}; {values.min() / logged - 1:+.1%}")
+        epsilon = f"{epsilon}, expert" if expert else epsilon
+        print(
+            f"| {type(simulator).__name__} | {epsilon} | {logged:.1f} | {best:.1f} | {' | '.join(cells)} |", flush=True
+        )
+
+
+def judged(simulator, seed):
+    """One log's outcome. The logs take turns at each ε, at having probabilities, and at being the training data."""
+    epsilon, changes = EPSILONS[seed % 3], {} if seed % 2 else {"action_probability": None}
+    data = data_of(simulator, 1_000, epsilon, seed, **changes)
+    agent = GreedyGQAgent().learn_offline(data)
+    report = evaluate_offline(
+        agent, data if seed % 5 == 0 else data_of(simulator, 1_000, epsilon, 10**6 + seed, **changes)
+    )
+    truth, logged = true_value(simulator, agent, 20_000), simulator.value(simulator.logging(epsilon), 20_000)
+    low, high = report.interval
+    better = report.verdict == "better"
+    return epsilon, abs(report.value / truth - 1), low <= truth <= high, better, better and truth <= logged
+
+
+def estimates(simulators, n_logs):
+    print("| Simulator | ε | Logs | Median error | Within 10% | Interval holds the truth | Said better | Wrongly |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    for simulator in simulators:
+        rows = np.array(joblib.Parallel()(joblib.delayed(judged)(simulator, seed) for seed in range(n_logs)))
+        for epsilon in EPSILONS:
+            _, errors, held, better, wrong = rows[rows[:, 0] == epsilon].T
+            counts = " | ".join(f"{each.sum():.0f}" for each in (errors <= 0.1, held, better, wrong))
+            print(
+                f"| {type(simulator).__name__} | {epsilon} | {len(errors)} | {np.median(errors):.1%} | {counts} |",
+                flush=True,
+            )
+
+
+def scale(simulators, largest):
+    """Two commands, as a user runs them, on one file. The first size is run twice, so that compiling is left out."""
+    simulator, command = simulators[0], [sys.executable, "-m", "gq_agent"]
+    columns = ["--observation", *simulator.columns]
+    columns += [f"--{name}={value}" for name, value in simulator.options.items() if name != "observation"]
+    print("| Rows | train, s | evaluate, s | Peak MB |\n|--:|--:|--:|--:|")
+    for rows in (100_000, *(10**power for power in range(5, 8) if 10**power <= largest)):
+        with tempfile.TemporaryDirectory() as folder:
+            length = len(simulator.log(2_000, 0.3, 0)) / 2_000
+            path = Path(folder) / ("log.csv" if rows < 10**7 else "log.parquet")
+            frame = simulator.log(int(rows / length), 0.3, 0)
+            frame.to_csv(path, index=False) if path.suffix == ".csv" else frame.to_parquet(path)
+            del frame
+            times = [time.perf_counter()]
+            for step in (["train", *columns], ["evaluate", "log_greedy-gq_1"]):
+                subprocess.run([*command, *step, "--dataset", path.name], cwd=folder, check=True, capture_output=True)
+                times.append(time.perf_counter())
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+        print(f"| {rows:,} | {times[1] - times[0]:.1f} | {times[2] - times[1]:.1f} | {peak:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["policies", "estimates", "scale"])
+    parser.add_argument("--tuning", action="store_true", help="use the two simulators that chose the defaults")
+    parser.add_argument("--logs", type=int, help="logs for each row; for scale, the most rows")
+    parser.add_argument("--workers", type=int, default=-1)
+    options = parser.parse_args()
+    study, count = {"policies": (policies, 5), "estimates": (estimates, 100), "scale": (scale, 10**7)}[options.study]
+    with joblib.parallel_config(n_jobs=options.workers):
+        study(TUNED_ON if options.tuning else HELD_OUT, options.logs or count)

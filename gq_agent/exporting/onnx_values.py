@@ -1,0 +1,74 @@
+"""Q(s, ·) in an ONNX graph, for each kind of features that one can hold."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gq_agent.exporting.graph import Graph, Tensor
+from gq_agent.features.arrays import TableEncoder, VectorEncoder
+from gq_agent.features.encoder import Encoder
+from gq_agent.features.fourier import FourierEncoder
+from gq_agent.features.grid import GridEncoder
+from gq_agent.features.linear import LinearQ
+from gq_agent.features.sharing import SharingEncoder
+from gq_agent.features.subsets import SHIFTS, SubsetEncoder
+
+
+def _positions(graph: Graph, rows: Tensor, low: np.ndarray, gain: np.ndarray, top: np.ndarray) -> Tensor:
+    return graph.cast(graph.clip(graph("Mul", graph("Sub", rows, low), gain), 0.0, top), np.int64)
+
+
+def _grid_tiles(graph: Graph, rows: Tensor, encoder: GridEncoder) -> Tensor:
+    table, n_tilings, n_actions = encoder.tables[0][0], encoder.layout.n_active, encoder.layout.n_actions
+    firsts, strides, edges = (table[name].astype(np.int64) for name in ("first", "stride", "edge"))
+    if encoder.arguments["given"]:
+        return graph("Add", graph.cast(rows, np.int64), firsts // n_actions)
+    discrete = table["discrete"] != 0
+    low, gain = np.where(discrete, 0.0, table["low"]), np.where(discrete, n_tilings, table["gain"])
+    positions = _positions(graph, rows, low, gain, table["top"] * np.where(discrete, n_tilings, 1))
+    cells = graph("Div", graph("Add", graph("Unsqueeze", positions, [2]), n_tilings - edges), n_tilings)
+    return graph(
+        "Add", graph("ReduceSum", graph("Mul", cells, strides // n_actions), [1], keepdims=0), firsts // n_actions
+    )
+
+
+def _subset_tiles(graph: Graph, rows: Tensor, encoder: SubsetEncoder) -> Tensor:
+    (columns, tilings), n_actions = encoder.tables, encoder.layout.n_actions
+    firsts, strides, used, shifts = (tilings[name].astype(np.int64) for name in ("first", "stride", "column", "shift"))
+    positions = graph("Gather", _positions(graph, rows, columns["low"], columns["gain"], columns["top"]), used, axis=1)
+    cells = graph("Div", graph("Add", positions, shifts), SHIFTS)
+    return graph(
+        "Add", graph("ReduceSum", graph("Mul", cells, strides // n_actions), [2], keepdims=0), firsts // n_actions
+    )
+
+
+def tile_sums(graph: Graph, rows: Tensor, encoder: GridEncoder | SubsetEncoder, weights: np.ndarray) -> Tensor:
+    """For each action, the sum of the active tiles' weights."""
+    tiles = (
+        _grid_tiles(graph, rows, encoder) if isinstance(encoder, GridEncoder) else _subset_tiles(graph, rows, encoder)
+    )
+    return graph("ReduceSum", graph("Gather", encoder.by_feature(weights), tiles), [1], keepdims=0)
+
+
+def _cosines(graph: Graph, rows: Tensor, encoder: FourierEncoder) -> Tensor:
+    low, gain = encoder.tables[0]
+    scaled = graph.clip(graph("Mul", graph("Sub", rows, low), gain), 0.0, 1.0)
+    angles = graph("MatMul", scaled, math.pi * np.array(encoder.coefficients, float).T)
+    return graph("Sin", graph("Add", angles, math.pi / 2))  # onnxruntime long had no Cos of doubles
+
+
+def action_values(graph: Graph, rows: Tensor, linear: LinearQ, weights: np.ndarray) -> Tensor:
+    encoder: Encoder = linear.encoder
+    if isinstance(encoder, SharingEncoder):
+        encoder, weights = encoder.folded(weights)
+    if isinstance(encoder, TableEncoder):
+        table = linear.values(linear.reader.state_rows(len(encoder.arguments["values"])), weights)
+        return graph("Gather", table, graph("Squeeze", graph.cast(rows, np.int64), [1]))
+    if isinstance(encoder, GridEncoder | SubsetEncoder):
+        return graph("Mul", tile_sums(graph, rows, encoder, weights), encoder.layout.scale)
+    if isinstance(encoder, FourierEncoder | VectorEncoder):
+        features = _cosines(graph, rows, encoder) if isinstance(encoder, FourierEncoder) else rows
+        return graph("MatMul", features, weights.reshape(encoder.layout.n_actions, -1).T * encoder.layout.scale)
+    raise ValueError(f"ONNX can hold one-hot, array, tile and Fourier features, but not {encoder.describe()}")
