@@ -223,7 +223,7 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     replays = untuned and "replay" not in given and problem.encoder.wide and near_target and _can_replay(rule)
     can_center = gamma == 1 or problem.encoder.flat(0.0) is not None
     centers = (
-        untuned
+        "alpha" not in given
         and can_center
         and "theta0" not in given
         and "radius" not in given

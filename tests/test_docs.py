@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_MORE = ("--scheduler", "--dataset", "reproduce")  # a cluster, a dataset or a minute; other tests run these
+NEEDS_MORE = ("--scheduler", "reproduce")  # a cluster or a minute; other tests run these
 
 
 @pytest.mark.filterwarnings("ignore:The weights are diverging")

@@ -22,7 +22,7 @@ from gq_agent.settings import Settings
 _SHORTEST_WINDOW, _REVIEWS_A_DOUBLING = 128, 16
 _GAIN = 0.5  # the share of the mean TD error that a review takes out
 _SURE = 3.0  # standard errors. One huge reward never passes this.
-_EARLY = 20_000  # updates, within which a first termination shows that the task was episodic all along
+_EARLY = 10_000  # updates. A first termination within these shows an episodic task, which starts afresh from 0.
 
 
 def _shift(weights: Weights, encoder: Encoder, gamma: float, rate: float) -> None:
@@ -38,9 +38,9 @@ def review(weights: Weights, encoder: Encoder, settings: Settings) -> int | None
     """Do what is due, and return the updates until the next review; or None if centring is over."""
     seen, updates, gamma = weights.centering, int(weights.clock["updates"]), settings.gamma
     if weights.guard["terminations"]:
-        if gamma == 1 or updates <= _EARLY:
-            _shift(weights, encoder, gamma, -seen["rate"])
-        seen["rate"] = 0.0
+        if seen["rate"] and updates <= _EARLY:
+            weights.stored[:] = 0.0
+        seen["rate"] = seen["subtracted"] = 0.0
         return None
     if updates < seen["due"]:
         return int(seen["due"]) - updates
@@ -52,8 +52,10 @@ def review(weights: Weights, encoder: Encoder, settings: Settings) -> int | None
             _shift(weights, encoder, gamma, _GAIN * total / count)
     elif count and seen["lowest"] < seen["highest"]:
         seen["started"], weights.stored[:] = 1, 0.0
-        # A level that is never moved again errs on the high side, which makes the agent explore.
-        _shift(weights, encoder, gamma, seen["reward_sum"] / count if one_step or gamma == 1 else seen["highest"])
-    seen["count"] = seen["error_sum"] = seen["error_squares"] = seen["reward_sum"] = 0
+        # The level errs on the high side, which makes the agent explore; the more so if it is never moved again.
+        mean = seen["reward_sum"] / count
+        above_mean = mean + math.sqrt(max(seen["reward_squares"] / count - mean**2, 0.0))
+        _shift(weights, encoder, gamma, min(seen["highest"], above_mean if one_step or gamma == 1 else math.inf))
+    seen["count"] = seen["error_sum"] = seen["error_squares"] = seen["reward_sum"] = seen["reward_squares"] = 0
     seen["due"] = updates + max(_SHORTEST_WINDOW, updates // _REVIEWS_A_DOUBLING)
     return int(seen["due"]) - updates

@@ -67,6 +67,7 @@ CENTERING = np.dtype(
         ("lowest", "f8"),  # of the rewards
         ("highest", "f8"),
         ("reward_sum", "f8"),
+        ("reward_squares", "f8"),
         ("error_sum", "f8"),
         ("error_squares", "f8"),
     ]

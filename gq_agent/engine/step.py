@@ -55,6 +55,7 @@ def _note_for_centering(seen: Record, reward: float, delta: float) -> None:
     if rarely(not seen.started):
         seen.lowest, seen.highest = min(seen.lowest, reward), max(seen.highest, reward)
         seen.reward_sum += reward
+        seen.reward_squares += reward * reward
 
 
 def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:

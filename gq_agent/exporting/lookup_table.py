@@ -12,11 +12,7 @@ from gq_agent.engine.state import AgentState
 from gq_agent.spaces.schema import Column
 from gq_agent.support import checks, limits
 from gq_agent.support.files import replacing
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula. An apostrophe before it keeps it text."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+from gq_agent.support.text import inert
 
 
 def _names(stem: str, count: int) -> list[str]:
@@ -40,8 +36,8 @@ def write_csv(state: AgentState, path: Path) -> None:
         else list(map(Column, _names("state", len(codes)) + _names("action", len(actions))))
     )
     numbers = [*(codes + reader.origin[:, None].astype(np.int64)), *actions]
-    cells = [map(_inert, column.decode(each).tolist()) for column, each in zip(columns, numbers, strict=True)]
+    cells = [map(inert, column.decode(each).tolist()) for column, each in zip(columns, numbers, strict=True)]
     with replacing(path, text=True) as file:
         writer = csv.writer(file)
-        writer.writerow([*(_inert(column.name) for column in columns), "q_value"])
+        writer.writerow([*(inert(column.name) for column in columns), "q_value"])
         writer.writerows(zip(*cells, values.tolist(), strict=True))

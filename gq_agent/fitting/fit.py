@@ -16,6 +16,7 @@ from gq_agent.fitting.regression import Regression, Ridges
 from gq_agent.policies import Policy
 
 _ROUNDS = 5
+_TRIES_TO_JUDGE = 10
 _ROUGH, _FINE, _EXACT = 1e-2, 1e-3, 1e-8  # accuracies: while choosing, at the end, and for a table
 STANDARD_ERRORS = 0.7  # by which a rarer action must seem better
 _LEAST_NOISE = 1e-3  # as a share of the largest target: features always miss something
@@ -69,7 +70,8 @@ def fit_values(
         errors = operator.targets(solution.theta) - taken_values(choice.linear, experience, solution.theta)
         n_pairs, n_actions = len(operator.regression.counts), choice.linear.layout.n_actions
         variance = errors @ errors / max(len(errors) - n_pairs, 1) * n_pairs / n_actions / len(errors)
-        return Fitted(features[0], None, solution, STANDARD_ERRORS * math.sqrt(variance))
+        judged = len(errors) >= _TRIES_TO_JUDGE * n_pairs  # else chance alone decides which actions look usual
+        return Fitted(features[0], None, solution, STANDARD_ERRORS * math.sqrt(variance) * judged)
 
     chooser, known = (
         Chooser(features, experience),

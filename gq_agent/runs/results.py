@@ -16,6 +16,7 @@ from gq_agent.runs.store import Store, open_store
 from gq_agent.support.aliases import Json
 from gq_agent.support.files import replacing, to_json
 from gq_agent.support.notation import to_text
+from gq_agent.support.text import inert
 
 LOWER_IS_BETTER = {"J": True, "value_error": True, "regret": True, "return": False}
 _COLUMNS = ("job", "seed", "seeds", "status", "seconds", "error", "step", "settings", "theta")
@@ -96,9 +97,7 @@ def _cell(value: object) -> object:
         value = to_text(value)
     if isinstance(value, dict):
         value = " ".join(to_json(value).split()) if value else ""
-    return (
-        f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-    )  # text, not a formula
+    return inert(value)
 
 
 def _as_array(values: list[object]) -> np.ndarray:

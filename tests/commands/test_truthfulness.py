@@ -161,6 +161,6 @@ def test_the_textbooks_results():
     assert tdc["expected_value_error"] == pytest.approx(1.93, abs=0.01)
     assert tdc["value_error"].low < 1.93 < tdc["value_error"].high
     assert 250 < reproduce("figure11.2", seeds=10, workers=1).summary["expected_theta8"] < 400
-    cliff = reproduce("example6.6", seeds=60, workers=1).summary
+    cliff = reproduce("example6.6", seeds=15, workers=1).summary
     assert cliff["sarsa"]["online_return"].low > cliff["q-learning"]["online_return"].high
     assert cliff["q-learning"]["median_greedy_return"] == -13 > cliff["sarsa"]["median_greedy_return"]

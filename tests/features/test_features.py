@@ -117,7 +117,7 @@ def test_a_users_function_is_used_as_it_is():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda: GreedyGQAgent(Guess(spaces.Box(0, 255, (84, 84, 3), np.uint8), None)), "images.*features="),
+        (lambda: GreedyGQAgent(Guess(spaces.Box(0, 255, (84, 84, 3), np.uint8), None)), "photographs.*features="),
         (lambda: GreedyGQAgent("MlpPolicy", gym.make("CartPole-v1")), "drop 'MlpPolicy'"),
         (lambda: (agent := GreedyGQAgent("CartPole-v1")).predict(agent.env.reset()), r"obs, info = env.reset\(\)"),
         (lambda: (agent := GreedyGQAgent("Blackjack-v1")).predict(agent.env.reset()), r"obs, info = env.reset\(\)"),

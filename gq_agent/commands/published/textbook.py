@@ -115,7 +115,7 @@ def example6_6(study: Study) -> Report:
         returns = job.curves("return")
         plots.band(axes, job.steps, interval(returns), rule.title, number)
         summary[rule.name] = {
-            "online_return": interval(returns[:, -10:].mean(axis=1)),
+            "online_return": interval(np.median(returns[:, -10:], axis=1)),
             "median_greedy_return": float(np.median(job.final("return"))),
         }
     axes.set(ylim=(-100, 0), ylabel="sum of rewards in an episode")
@@ -123,7 +123,7 @@ def example6_6(study: Study) -> Report:
     plots.add_legend(figure, axes)
     rows = [[rule.title, *summary[rule.name].values()] for rule in rules]
     table = Table(
-        "Return of an episode", ["", "while exploring, last 5,000 steps [95% interval]", "greedy, median"], rows
+        "Return of an episode", ["", "while exploring, median of the last 5,000 steps [95% interval]", "greedy, median"], rows
     )
     note = "The book counts episodes. Its 500 take about 15,000 steps here."
     return Report(
