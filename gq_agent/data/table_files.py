@@ -19,6 +19,7 @@ _PARQUET = (".parquet", ".pq")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", *_PARQUET)
 # With BOOLEAN among them, the labels "yes" and "no" would be lost.
 _TYPES = ["BIGINT", "DOUBLE", "TIMESTAMP", "DATE", "VARCHAR"]
+_NO_HEADER = ". If those are not the header, remove any title rows above it, and any lines of notes or of spaces"
 
 
 def names_a_table(source: object) -> bool:
@@ -57,7 +58,7 @@ def _from_file(path: Path, names: Sequence[str], decimal: str, encoding: str) ->
                     auto_type_candidates=_TYPES,
                 )
             # Columns go by number, so that no name is ever part of a query.
-            numbers = [find_column(name, table.columns) + 1 for name in names]
+            numbers = [find_column(name, table.columns, _NO_HEADER) + 1 for name in names]
             table.project(", ".join(f"#{number} AS c{at}" for at, number in enumerate(numbers))).create("chosen")
             rows = np.arange(1, len(database.table("chosen")) + 1)
             checks.within_limit("rows", len(rows), limits.TRANSITIONS)
@@ -66,8 +67,10 @@ def _from_file(path: Path, names: Sequence[str], decimal: str, encoding: str) ->
                 for at, name in enumerate(names)
             ]
     except duckdb.Error as error:
-        cause = str(error).partition("\n\n")[0].partition("The search space")[0]
-        raise ValueError(f"Cannot read {path}: {cause}") from None
+        cause = str(error).partition("\n\n")[0].partition("The search space")[0].strip(". \n")
+        raise ValueError(
+            f"Cannot read {path}: {cause}. Is it empty, of another encoding, or of mixed line ends?"
+        ) from None
 
 
 def read_columns(source: PathLike | Frame, names: Sequence[str], decimal: str, encoding: str) -> dict[str, Cells]:

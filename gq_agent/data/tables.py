@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -41,7 +42,7 @@ class TableOptions:
             raise ValueError(f"Unknown ends {self.ends!r}. {checks.suggestion(self.ends, _ENDS)}")
         if self.next_observation and len(self.next_observation) != len(self.observation):
             raise ValueError("next_observation needs one column for each of observation's, in the same order")
-        if strangers := [name for name in self.categories if name not in self.observation]:
+        if strangers := [name for name in self.categories if name not in (*self.observation, self.action)]:
             raise ValueError(f"categories names {strangers[0]!r}, which is not among observation's columns")
         if not (self.terminated or self.ends):
             raise ValueError(
@@ -92,6 +93,19 @@ def _in_order(cells: dict[str, Cells], options: TableOptions) -> tuple[np.ndarra
         again = np.append(False, (steps[1:] == steps[:-1]) & ~last[:-1])
         cells[options.step].part(order).refuse(again, "as another row of its episode does. Is episode= right?")
     return order, last
+
+
+def _refuse_twins(column: Column, cells: Cells) -> None:
+    """Labels that differ only as typing does are probably one, but that is for the user to say."""
+    firsts: dict[str, str] = {}
+    for label in map(str, column.labels or ()) if column.is_text else ():
+        first = firsts.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            rarer = min(
+                (column.encode(cells) == (column.labels or []).index(each) for each in (first, label)), key=np.sum
+            )
+            advice = "Spell them alike, or name the column in categories= to keep both"
+            cells.refuse(rarer, f"and {first!r} and {label!r} are almost the same. {advice}")
 
 
 def _column(name: str, sides: Sequence[Cells], category: bool, most: int) -> Column:
@@ -160,6 +174,9 @@ def read_table(source: PathLike | Frame, options: TableOptions) -> Table:
         chances = logged.numbers()
         logged.refuse((chances <= 0) | (chances > 1), "where a probability above 0 is needed")
     schema = Schema(columns, _action_column(taken), asdict(options))
+    for column in (*columns, schema.action):
+        if column.name not in options.categories:
+            _refuse_twins(column, cells[column.name].part(rows))
     return Table(
         tuple(observations),
         schema.action.encode(taken),

@@ -25,6 +25,11 @@ def draw_landscape(path: Path, title: str, objective: Objective, paths: Mapping[
         1.0, *(np.abs(each[:, 0]).max() for each in paths.values()), np.nanquantile(np.abs(runs), 0.25)
     )
     inside = runs[np.abs(runs).max(axis=1) <= reach]
+    # Runs may stop far short of a minimum, so the picture also takes in those that lie downhill from around them.
+    turns = np.linspace(0, 2 * np.pi, 8, endpoint=False)
+    around = 3 * max(np.abs(inside).max(), 1.0) * np.column_stack([np.cos(turns), np.sin(turns)])
+    inside = np.concatenate([inside, list(map(objective.nearest_minimum, around))])
+    inside = inside[np.abs(inside).max(axis=1) <= reach]
     low, high = inside.min(axis=0), inside.max(axis=0)
     margin = 0.35 * max(*(high - low), 1.0)
     across, up = np.meshgrid(*np.linspace(low - margin, high + margin, _RESOLUTION).T)

@@ -21,7 +21,7 @@ _FLAGS = {"true": 1.0, "false": 0.0}
 _LIKE_A_NUMBER = re.compile(r"[-+−($€£\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%)€$£\s]*")
 
 
-def find_column(name: str, names: Sequence[object]) -> int:
+def find_column(name: str, names: Sequence[object], advice: str = "") -> int:
     """A name matches in any letter case and with any spaces around it, if none matches exactly."""
     texts = list(map(str, names))
     alike = [at for at, text in enumerate(texts) if text.strip().casefold() == str(name).strip().casefold()]
@@ -29,7 +29,7 @@ def find_column(name: str, names: Sequence[object]) -> int:
     if len(found) > 1:
         raise ValueError(f"More than one column is called {name!r}")
     if not found:
-        raise ValueError(f"There is no column {name!r}. The columns are {checks.brief(texts)}")
+        raise ValueError(f"There is no column {name!r}. The columns are {checks.brief(texts)}{advice}")
     return found[0]
 
 

@@ -2,6 +2,7 @@ import copy
 import io
 import json
 import pickle
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import DATA, logged
 
-from gq_agent import Agent, EpsilonGreedy, GreedyGQAgent, QLearningAgent, TileFeatures, make_env
+from gq_agent import Agent, EpsilonGreedy, GreedyGQAgent, QLearningAgent, TileFeatures, load_results, make_env
 from gq_agent.support import limits
 
 
@@ -133,3 +134,18 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(limits, "MODEL_BYTES", 2**20)
     with pytest.raises(ValueError, match="unpacked is past the limit"):
         GreedyGQAgent.load("model")
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "format_2").glob("*.zip")), ids=lambda path: path.stem)
+def test_format_2_still_opens(path):
+    expected, agent = json.loads(path.with_suffix(".json").read_text()), Agent.load(path)
+    observations = expected["observations"] if path.stem == "table" else np.array(expected["observations"])
+    np.testing.assert_allclose(agent.q_values(observations), expected["q_values"], rtol=1e-12)
+    assert agent.predict(observations)[0].tolist() == expected["actions"]
+
+
+def test_results_of_format_2_still_open():
+    shutil.copy(DATA / "format_2" / "results.sqlite", "results.sqlite")
+    arrays = load_results("results.sqlite").arrays()
+    for name, expected in np.load(DATA / "format_2" / "results.npz").items():
+        np.testing.assert_array_equal(arrays[name], expected)

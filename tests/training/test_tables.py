@@ -87,6 +87,8 @@ def test_decimal_commas_are_named_and_then_read():
         ("true,no", "true,", "'offer' is empty in row 2"),
         ("b,3", "b,2", "'day' holds 2 in row 5, as another row"),
         ("b,3", ",3", "'id' is empty in row 5"),
+        ("true,yes", "true,Yes", "'offer' holds 'Yes' in row 1.*almost the same"),
+        ("id,day", "Offers,,,,,,\nid,day", "title rows"),
         ("usage", "use", "no column 'usage'"),
     ],
 )

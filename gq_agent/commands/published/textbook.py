@@ -9,7 +9,7 @@ from gq_agent.commands.published.study import Study
 from gq_agent.environments.mdp import FiniteMDP
 from gq_agent.exact.objective import Objective
 from gq_agent.reporting import plots
-from gq_agent.reporting.intervals import interval
+from gq_agent.reporting.intervals import Interval, interval
 from gq_agent.reporting.report import Report, Table
 from gq_agent.rules import as_rule
 from gq_agent.runs.jobs import Job, portable_env
@@ -108,12 +108,12 @@ def example6_6(study: Study) -> Report:
         [Job(cliff, rule, settings, 15_000, 30, {"max_episode_steps": -1}, snapshots=False) for rule in rules]
     )
     figure, (axes,) = plots.panels(
-        1, f"Example 6.6: cliff walking, ε = 0.1, α = 0.5; mean of {len(study.seeds)} runs", legend=True
+        1, f"Example 6.6: cliff walking, ε = 0.1, α = 0.5; quartiles of {len(study.seeds)} runs", legend=True
     )
     summary = {}
     for number, (rule, job) in enumerate(zip(rules, results.jobs, strict=True)):
         returns = job.curves("return")
-        plots.band(axes, job.steps, interval(returns), rule.title, number)
+        plots.band(axes, job.steps, Interval(*np.quantile(returns, [0.5, 0.25, 0.75], axis=0)), rule.title, number)
         summary[rule.name] = {
             "online_return": interval(np.median(returns[:, -10:], axis=1)),
             "median_greedy_return": float(np.median(job.final("return"))),
@@ -123,7 +123,9 @@ def example6_6(study: Study) -> Report:
     plots.add_legend(figure, axes)
     rows = [[rule.title, *summary[rule.name].values()] for rule in rules]
     table = Table(
-        "Return of an episode", ["", "while exploring, median of the last 5,000 steps [95% interval]", "greedy, median"], rows
+        "Return of an episode",
+        ["", "while exploring, median of the last 5,000 steps [95% interval]", "greedy, median"],
+        rows,
     )
     note = "The book counts episodes. Its 500 take about 15,000 steps here."
     return Report(
