@@ -141,11 +141,12 @@ class Agent(BaseAgent):
         `state` and `episode_start` are unused, and the second result is None, as for any
         Stable-Baselines3 model without memory.
         """
-        known, schema = self._learner.state, self._learner.state.schema
+        known = self._learner.state
+        schema = known.schema
         observation = schema.encode(observation) if schema else observation
         rows, batched = known.linear.reader.rows(observation)
         choices = known.decide(observation, rows, deterministic, action_masks)
-        action = known.actions.to_env(choices) if batched else known.actions.one_to_env(choices[0, 0], lambda: choices)
+        action = known.actions.to_env(choices) if batched else known.actions.one_to_env(choices.item(0), choices.copy)
         return schema.action.decode(action) if schema else action, None
 
     def q_values(self, obs: Observation) -> np.ndarray:

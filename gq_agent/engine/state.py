@@ -254,11 +254,11 @@ class AgentState:
         restricted = action_masks is not None or self.coverage or self.settings.allowed is not None
         masks = self.allowed(observations, rows, action_masks) if restricted else NO_MASKS
         target = self.settings.target_policy
-        if not deterministic:
-            self.require_code("target_policy")
-        if deterministic or isinstance(target, Policy):
-            sampled = None if deterministic else target
-            return self.linear.decide(rows, self.weights.theta, masks, sampled, self.predict_draws)  # type: ignore[arg-type]
+        if deterministic:
+            return self.linear.decide(rows, self.weights.theta, masks, None, self.predict_draws)
+        self.require_code("target_policy")
+        if isinstance(target, Policy):
+            return self.linear.decide(rows, self.weights.theta, masks, target, self.predict_draws)
         chances = fixed_probabilities(target, self.linear.reader, observations, rows, self.actions.count)
         below = probabilities(chances, np.where(masks, 0.0, -np.inf) if len(masks) else 0.0 * chances).cumsum(axis=1)
         self.predict_draws += 1

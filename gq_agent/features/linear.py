@@ -17,6 +17,7 @@ from gq_agent.support.aliases import Matrix
 from gq_agent.support.matrices import matrix
 
 ALL_VALID = -1  # else a kernel returns the number of the first row that is no observation
+_CHOICE = np.dtype(np.int64)
 NO_MASKS = np.empty((0, 0), bool)
 
 
@@ -158,16 +159,13 @@ class LinearQ:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return LinearQ, (self.reader, self.encoder, self.heads)
 
-    def _check(self, result: int, rows: np.ndarray) -> None:
-        if result != ALL_VALID:
-            raise self.reader.invalid(rows[result])
-
     def apply(self, factory: Callable[..., Kernel], rows: np.ndarray, *arguments: object) -> None:
         """Run a kernel that takes (tables, visits, rows, *arguments). Each type of row gets its own compilation."""
         key = factory, rows.dtype.str
         if key not in self._kernels:
             self._kernels[key] = factory(self.layout, f"{rows.dtype.str}, {len(self.heads)} heads")
-        self._check(self._kernels[key](self.encoder.tables, self.visits, rows, *arguments), rows)
+        if (result := self._kernels[key](self.encoder.tables, self.visits, rows, *arguments)) != ALL_VALID:
+            raise self.reader.invalid(rows[result])
 
     def values(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         out = np.empty((len(rows), self.layout.n_actions))
@@ -206,7 +204,7 @@ class LinearQ:
         self, rows: np.ndarray, theta: np.ndarray, masks: np.ndarray, sampled: Policy | None, draws: np.ndarray
     ) -> np.ndarray:
         """For each row and head, the first of the best choices, or else a draw from `sampled`."""
-        out = np.empty((len(rows), len(self.heads)), np.int64)
+        out = np.empty((len(rows), len(self.heads)), _CHOICE)
         arguments = (
             self.encoder.tables,
             self.visits,
@@ -223,5 +221,6 @@ class LinearQ:
             if self._greedy is None:
                 self._greedy = _decisions(self.layout, self.heads, None).entry(*arguments)
             result = self._greedy(*arguments)
-        self._check(result, rows)
+        if result != ALL_VALID:
+            raise self.reader.invalid(rows[result])
         return out

@@ -69,6 +69,8 @@ class Actions:
 
     def one_to_env(self, first_choice: int, all_choices: Callable[[], np.ndarray]) -> Action:
         """One action. With a single head, its choice says all."""
+        if self.first is not None:
+            return self.table[first_choice]
         return self.table[first_choice].copy() if self._joint else self.to_env(all_choices())[0]
 
     def from_env(self, actions: Action, name: str = "actions") -> np.ndarray:
