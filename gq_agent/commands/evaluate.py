@@ -20,7 +20,6 @@ from gq_agent.runs.rollouts import play
 from gq_agent.support import checks
 from gq_agent.support.aliases import Json, Options, PathLike
 from gq_agent.support.files import replacing
-from gq_agent.training.logger import new_folder
 
 _GIF_STEPS, _TEXT_GIF_STEPS = 500, 60
 _LISTED_STATES = 50
@@ -80,7 +79,7 @@ def evaluate(
         from gq_agent.reporting.plots import save
 
         try:
-            target = folder.path if logdir is None else new_folder(logdir, f"evaluate_{folder.path.resolve().name}")
+            target = folder.for_evaluation(logdir)
             summary["picture"] = str(save(figure, target / "policy.png"))
         except OSError as error:
             summary["notes"].append(f"No picture: {error}. Name a writable folder with --logdir.")

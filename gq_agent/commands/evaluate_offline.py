@@ -20,7 +20,6 @@ from gq_agent.reporting.intervals import Interval
 from gq_agent.runs.names import find_rule
 from gq_agent.support.aliases import Options, PathLike
 from gq_agent.training.assessment import FITTED, LOGGED, ROBUST, SAMPLED, Assessment, assess
-from gq_agent.training.logger import new_folder
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 _LEAST_SUPPORT, _FEWEST_EFFECTIVE, _FEWEST_WHOLE = 0.9, 20, 50
@@ -162,5 +161,5 @@ def evaluate_run(
     """The command. `offline.png` goes beside the model, or into a new folder under `logdir`."""
     folder = RunFolder.find(run, logdir or "logs")
     agent = Agent.load(folder.model, algorithm=algorithm and find_rule(algorithm))
-    target = folder.path if logdir is None else new_folder(logdir, f"evaluate_{folder.path.resolve().name}")
+    target = folder.for_evaluation(logdir)
     return evaluate_offline(agent, dataset, target / "offline.png", **table_options)

@@ -19,6 +19,7 @@ from gq_agent.storage.model import SavedModel
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Json, Options, PathLike
 from gq_agent.support.files import replacing, write_json
+from gq_agent.training.logger import new_folder
 
 _MDP_COPY = "mdp.toml"
 
@@ -72,6 +73,10 @@ class RunFolder:
             with replacing(self.path / _MDP_COPY) as copy:
                 copy.write(text)
         write_json(self._settings, settings)
+
+    def for_evaluation(self, logdir: PathLike | None) -> Path:
+        """Where an evaluation's picture goes: beside the model, or else in a new folder under `logdir`."""
+        return self.path if logdir is None else new_folder(logdir, f"evaluate_{self.path.resolve().name}")
 
     def keep_model(self) -> None:
         """Copy the model aside, so that resuming badly loses nothing. An earlier copy is never replaced."""

@@ -48,9 +48,14 @@ class Experience:
     def ended(self) -> np.ndarray:
         return self.terminated | self.truncated
 
+    @property
+    def first(self) -> np.ndarray:
+        """Whether each transition starts an episode."""
+        return np.append(True, self.ended[:-1])
+
     def groups(self) -> np.ndarray:
         """A number for each transition, shared by those that depend on each other: its episode, if there are enough."""
-        episodes = np.cumsum(self.ended) - self.ended
+        episodes = np.cumsum(self.first) - 1
         return (
             episodes if episodes[-1] >= _FEW_EPISODES else np.arange(len(self)) // min(_BLOCK_ROWS, len(self) // 20 + 1)
         )
@@ -62,7 +67,7 @@ class Experience:
             with np.errstate(over="ignore"):
                 keys = (keys + np.uint64(1) + column.astype(np.float32).view(np.uint32)) * _ODD
             keys ^= keys >> np.uint64(29)
-        return np.add.reduceat(keys, np.flatnonzero(np.append(True, self.ended[:-1])))
+        return np.add.reduceat(keys, np.flatnonzero(self.first))
 
     def typical_return(self, gamma: float) -> float:
         """That of an episode with the data's mean reward and mean time to termination."""

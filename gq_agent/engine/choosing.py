@@ -117,11 +117,11 @@ def choosing_code(spec: Spec) -> ChoosingCode:
 
 @once
 def holding_code(heads: tuple[int, ...]) -> Compiled:
-    """(work, lane, q): see `HeldEpsilonGreedy`. Asked twice at one step, it answers the same."""
+    """(work, lane): see `HeldEpsilonGreedy`. Asked twice at one step, it answers the same."""
     n_heads, ends = len(heads), np.cumsum((0, *heads))
 
     @inline
-    def hold(work: Workspace, number: int, q: Scratch) -> None:
+    def hold(work: Workspace, number: int) -> None:
         lane, status = work.lanes[number], work.status[0]
         now, before = work.visits[lane.visit], work.visits[lane.visit ^ 1]
         if lane.held_from < lane.episode_length < lane.held_until:

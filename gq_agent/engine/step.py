@@ -75,7 +75,7 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
         if not choose(work, visit, q, work.status[0].clock.draws + lane):
             return NO_ACTION
         if holds:
-            hold(work, lane, q)
+            hold(work, lane)
         if not adaptive:
             prepare(work, visit, q)
         return visit.action[0]

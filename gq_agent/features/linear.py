@@ -159,6 +159,10 @@ class LinearQ:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return LinearQ, (self.reader, self.encoder, self.heads)
 
+    def of_state(self) -> LinearQ:
+        """The same features for a single action, which makes them features of the state."""
+        return LinearQ(self.reader, self.encoder.with_arguments(1))
+
     def apply(self, factory: Callable[..., Kernel], rows: np.ndarray, *arguments: object) -> None:
         """Run a kernel that takes (tables, visits, rows, *arguments). Each type of row gets its own compilation."""
         key = factory, rows.dtype.str

@@ -37,7 +37,7 @@ class Episodes(NamedTuple):
 
     @classmethod
     def of(cls, experience: Experience) -> Episodes:
-        first = np.append(True, experience.ended[:-1])
+        first = experience.first
         numbers, starts = np.cumsum(first) - 1, np.flatnonzero(first)
         return cls(numbers, np.arange(len(first)) - starts[numbers], starts)
 
@@ -60,10 +60,6 @@ class Values(NamedTuple):
     here: np.ndarray  # Q(s, π(s))
     errors: np.ndarray  # r + γ′ Q(s′, π(s′)) − Q(s, a)
     converged: bool
-
-
-def state_features(linear: LinearQ) -> LinearQ:
-    return LinearQ(linear.reader, linear.encoder.with_arguments(1))
 
 
 def fitted_values(

@@ -29,7 +29,7 @@ def _rarities(probabilities: np.ndarray, n_choices: int) -> np.ndarray:
 
 def fit_habits(grid: LinearQ, experience: Experience) -> Habits:
     """Regress on whether each action was taken. `grid` reads `experience`'s rows, and is the finest that is tried."""
-    n_actions, of_state = grid.layout.n_actions, LinearQ(grid.reader, grid.encoder.with_arguments(1))
+    n_actions, of_state = grid.layout.n_actions, grid.of_state()
     taken = np.zeros((len(experience), n_actions))
     np.put_along_axis(taken, experience.choices, 1.0, axis=1)
     states = dataclasses.replace(experience, choices=np.zeros((len(experience), 1), np.int64))

@@ -96,7 +96,7 @@ class Regression:
         self._flat = encoder.flat(1.0) if self._layered else None
         self._totals = linear.weighted_sum(self._rows, self._choices, self.counts)
         if self._layered:
-            of_state = LinearQ(linear.reader, encoder.with_arguments(1))
+            of_state = linear.of_state()
             taking = [np.flatnonzero((self._choices == choice).any(axis=1)) for choice in range(sum(linear.heads))]
             self._grams = [_gram(of_state, self._rows[each], 0 * each, self.counts[each]) for each in taking]
         else:

@@ -40,12 +40,11 @@ class Assessment(NamedTuple):
     note: str | None = None
 
 
-def _features(state: AgentState, data: Transitions) -> tuple[LinearQ, LinearQ | None]:
-    """The finest features to judge by, and a grid of the data's own if there is one. Those are mostly the same."""
-    grid = Coverage.grid_for(state.linear, data.some_observations)
-    if grid and not isinstance(state.linear.reader, FunctionReader):
-        return grid, grid
-    return unshared(state.linear), None
+def _finest_features(state: AgentState, data: Transitions) -> LinearQ:
+    """The default tiles for the data, where they can read the agent's rows; else the agent's own features."""
+    if isinstance(state.linear.reader, FunctionReader):
+        return unshared(state.linear)
+    return Coverage.grid_for(state.linear, data.some_observations) or unshared(state.linear)
 
 
 def _logged_value(features: list[LinearQ], experience: Experience, gamma: float) -> Estimate:
@@ -53,7 +52,7 @@ def _logged_value(features: list[LinearQ], experience: Experience, gamma: float)
     episodes = Episodes.of(experience)
     if experience.terminated[experience.ended].all():
         return episodes.mean(np.bincount(episodes.numbers, gamma**episodes.steps * experience.rewards))
-    of_state, nothing = list(map(estimators.state_features, features)), 0 * experience.choices[:, :1]
+    of_state, nothing = [each.of_state() for each in features], 0 * experience.choices[:, :1]
     states = dataclasses.replace(experience, choices=nothing)
     values = estimators.fitted_values(of_state, states, nothing, nothing, gamma)
     weights = estimators.occupancy_ratios(of_state[:2][-1], states, np.ones(len(states)), gamma)
@@ -65,18 +64,18 @@ def _assess(state: AgentState, data: Transitions) -> Assessment:
     experience, gamma = Experience.read(data, state.linear, state.actions), state.settings.gamma
     choices = state.decide(data.observations, experience.rows)
     next_choices = state.decide(data.next_observations, experience.next_rows)
-    finest, grid = _features(state, data)
+    finest = _finest_features(state, data)
     features, episodes = candidates(finest), Episodes.of(experience)
 
     chances = data.action_probabilities
     if chances is None:
-        habits = fit_habits(grid or finest, experience).probabilities(experience.rows)
+        habits = fit_habits(finest, experience).probabilities(experience.rows)
         chances = np.maximum(
             np.take_along_axis(habits, experience.choices, axis=1).prod(axis=1), _LEAST_ESTIMATED_CHANCE
         )
     ratios = (choices == experience.choices).all(axis=1) / chances
     values = estimators.fitted_values(features, experience, choices, next_choices, gamma)
-    occupancy = estimators.occupancy_ratios(estimators.state_features(features[:2][-1]), experience, ratios, gamma)
+    occupancy = estimators.occupancy_ratios(features[:2][-1].of_state(), experience, ratios, gamma)
     # π / b has a mean of 1 wherever the log tries the policy's action, and 0 elsewhere.
     mean_ratio = float(occupancy @ ratios / (occupancy.sum() or 1.0))
     chance_error = float(np.linalg.norm(occupancy * (ratios - mean_ratio)) / (occupancy.sum() or 1.0))
