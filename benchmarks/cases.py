@@ -41,6 +41,19 @@ def _unlearnt(template):
     return agent
 
 
+def _idle_callback(name, env, period=10_000):
+    """One of SB3's that is due every `period` steps, with its own work taken out."""
+    from stable_baselines3.common import callbacks
+
+    if name == "EveryNTimesteps":
+        return callbacks.EveryNTimesteps(period, callbacks.ConvertCallback(None))
+    if name == "CheckpointCallback":
+        Agent.save = lambda *_: None
+        return callbacks.CheckpointCallback(period, tempfile.gettempdir())
+    callbacks.evaluate_policy = lambda *_, **__: ([0.0], [1])
+    return callbacks.EvalCallback(make_env(env.spec), eval_freq=period, verbose=0, warn=False)
+
+
 def learn(env, steps, settings, extra=None):
     """A new agent each time, so that every round does the same work."""
     env, keywords, folder = _env(*env), {}, tempfile.TemporaryDirectory()
@@ -48,6 +61,8 @@ def learn(env, steps, settings, extra=None):
         from stable_baselines3.common.callbacks import ConvertCallback
 
         keywords["callback"] = ConvertCallback(None)
+    if extra in ("CheckpointCallback", "EvalCallback", "EveryNTimesteps"):
+        keywords["callback"] = _idle_callback(extra, env)
     if settings.get("algorithm") == "momentum":
         settings = settings | {"algorithm": runpy.run_path(str(EXAMPLES / "own_rule.py"))["MomentumGreedyGQ"]}
     template = Agent(env, **settings)
@@ -55,9 +70,11 @@ def learn(env, steps, settings, extra=None):
     def run(steps=steps):
         agent = _unlearnt(template)
         agent.tensorboard_log = folder.name if extra == "logging" else None
+        if extra == "EveryNTimesteps":
+            keywords["callback"].last_time_trigger = 0
         agent.learn(steps, **keywords)
 
-    run(8)
+    run(20_000 if keywords else 8)
     return run, steps
 
 
@@ -76,6 +93,82 @@ def bare(env, steps, settings):
             if not vector and (terminated or truncated):
                 env.reset()
 
+    return run, steps
+
+
+def sweep(name, seeds, steps, settings):
+    """The whole call, on one core: learning, exact curves, the database, the CSV files and the summary."""
+
+    def run():
+        with tempfile.TemporaryDirectory() as folder:
+            summary = gq_agent.sweep(name, seeds=seeds, steps=steps, logdir=folder, workers=1, **settings).summary
+        assert summary["new_runs"] == seeds and not summary["failed"] + summary["diverged"]
+
+    run()
+    return run, seeds * steps
+
+
+def stepping(name, wrapper, steps):
+    """`env.step` under random actions."""
+    env = _env(name, None, wrapper)
+    actions = np.random.default_rng(0).integers(env.action_space.n, size=steps).tolist()
+
+    def run():
+        env.reset(seed=0)
+        for action in actions:
+            _, _, terminated, truncated, _ = env.step(action)
+            if terminated or truncated:
+                env.reset()
+
+    run()
+    return run, steps
+
+
+def sarsa_loop(name, steps):
+    """A user's loop with true online SARSA(0.9), on the tiles of `PLAIN`."""
+    agent = Agent(name, seed=0, algorithm="true-online-sarsa", **PLAIN | {"trace_decay": 0.9})
+    env = agent.env
+
+    def run(steps=steps):
+        observation, _ = env.reset()
+        action = agent.act(observation)
+        for _ in range(steps):
+            after, reward, terminated, truncated, _ = env.step(action)
+            next_action = agent.act(after)
+            agent.update(observation, action, reward, after, terminated, truncated, next_action=next_action)
+            observation, action = after, next_action
+            if terminated or truncated:
+                observation, _ = env.reset()
+                action = agent.act(observation)
+
+    run(1)
+    return run, steps
+
+
+def swift_sarsa_loop(name, steps):
+    """The same loop with SwiftSarsa, which also adapts its step sizes. It has no tile coder, so it is lent ours."""
+    from swiftsarsa import SwiftSarsaBinaryFeatures
+
+    env = gq_agent.TileFeatures(make_env(name), 8, 8)
+    sizes, n_actions, rng = env.observation_space.nvec, int(env.action_space.n), np.random.default_rng(0)
+    learner, firsts = (
+        SwiftSarsaBinaryFeatures(sizes.sum(), n_actions, 0.9, 0.0125, 1e-3, 1, 0.999, 1e-6, 1e-8),
+        sizes.cumsum() - sizes,
+    )
+
+    def run():
+        (tiles, _), reward, discount = env.reset(), 0.0, 0.0
+        for draw in rng.random(steps).tolist():
+            active = (tiles + firsts).tolist()
+            values = learner.get_action_values(active)
+            action = int(draw * 10 * n_actions) if draw < 0.1 else values.index(max(values))
+            learner.learn(active, reward, discount, action)
+            tiles, reward, terminated, truncated, _ = env.step(action)
+            discount = 0.0 if terminated or truncated else 0.99
+            if not discount:
+                tiles, _ = env.reset()
+
+    run()
     return run, steps
 
 

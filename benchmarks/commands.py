@@ -1,10 +1,12 @@
 """Whole commands, by the wall clock: start-up, memory and sweeps. `python benchmarks/commands.py`."""
 
 import contextlib
+import io
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -15,6 +17,8 @@ from gq_agent import GreedyGQAgent
 
 HERE = Path(__file__).parent
 TRAIN, COMMAND = [str(HERE.parent / "train.py")], ["-m", "gq_agent"]
+RELEASE_0_1 = "f030a50"
+FIRST_RUN = "import sys, gq_agent; gq_agent.GreedyGQAgent(sys.argv[1]).learn(1000)"
 OFFLINE = """
 import sys, cases, gq_agent, numpy
 env = gq_agent.make_env("gq/MountainCar-v0", max_episode_steps=5000)
@@ -46,6 +50,22 @@ def run(*arguments, watch=False, **variables):
 
 def show(what, result):
     print(f"| {what} | {result} |", flush=True)
+
+
+def first_runs():
+    """With nothing compiled yet, against release 0.1.0 from the repository's history."""
+    with tempfile.TemporaryDirectory() as old:
+        archive = subprocess.run(["git", "archive", RELEASE_0_1], cwd=HERE.parent, capture_output=True, check=True)
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(old, filter="data")
+        Path(old, "envs").rename(Path(old, "gq_envs"))
+        for env in ("MDP3", "gq/MountainCar-v0", "CartPole-v1"):
+            seconds = []
+            for source in (str(HERE.parent), old) * 3:
+                with tempfile.TemporaryDirectory() as empty:
+                    seconds.append(run("-c", FIRST_RUN, env, NUMBA_CACHE_DIR=empty, PYTHONPATH=source)[0])
+            now, before = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
+            show(f"First `learn` on {env}, compiling included", f"{now:.1f} s: {now / before:.2f} of 0.1.0's time")
 
 
 def start_up():
@@ -115,6 +135,6 @@ def sweeps():
 
 if __name__ == "__main__":
     print("| Command | Result |\n|---|---|")
-    for part in (start_up, memory, sweeps):
+    for part in (first_runs, start_up, memory, sweeps):
         if not sys.argv[1:] or part.__name__ in sys.argv[1:]:
             part()

@@ -17,6 +17,7 @@ HERE = Path(__file__).parent
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", HERE.parent / ".venv-bench" / "bin" / "python")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}
 CAR = ["gq/MountainCar-v0"]
+DENSE_GARNET = {"env_options": {"n_features": 8}, "target_policy": "softmax:1", "alpha": 0.05, "beta": 0.05}
 
 
 def ours(*call):
@@ -26,6 +27,27 @@ def ours(*call):
 def against_bare(name, settings, vector=None):
     env = [name, None, None, vector]
     return {"bare env.step": ours("bare", env, 80_000, settings), "learn": ours("learn", env, 80_000, settings)}
+
+
+def against_vmap(peer, name, settings):
+    return {
+        "JAX, vmap over 256": ["peers", peer, 256, 20_000],
+        "sweep, 256 × 100,000": ours("sweep", name, 256, 100_000, settings),
+    }
+
+
+def with_callbacks(env, steps):
+    return {
+        name: ours("learn", env, steps, {}, name) for name in ("CheckpointCallback", "EvalCallback", "EveryNTimesteps")
+    }
+
+
+def wrapped(name, wrapper):
+    return {
+        "bare env.step": ours("stepping", name, None, 60_000),
+        f"step through {wrapper}": ours("stepping", name, wrapper, 60_000),
+        f"learn through {wrapper}": ours("learn", [name, None, wrapper], 60_000, {}),
+    }
 
 
 def logging_cost(env, steps):
@@ -47,6 +69,28 @@ GROUPS = {
         "JAX, one scan": ["peers", "jax_mdp3", 1, 4_000_000],
         "learn": ours("learn", ["MDP3"], 10_000_000, {}),
     },
+    "Sweep, MDP3": against_vmap("jax_mdp3", "MDP3", {})
+    | {"sweep, pictures=False": ours("sweep", "MDP3", 256, 100_000, {"pictures": False})},
+    "Sweep, Garnet with 8 features": against_vmap("jax_garnet", "Garnet", DENSE_GARNET),
+    "Sweep, Baird": against_vmap("jax_baird", "Baird", {}),
+    "Sweep of short runs, MDP3": {
+        "one long learn": ours("learn", ["MDP3"], 10_000_000, {}),
+        "sweep, 4,000 × 1,000": ours("sweep", "MDP3", 4_000, 1_000, {}),
+        "sweep, pictures=False": ours("sweep", "MDP3", 4_000, 1_000, {"pictures": False}),
+    },
+    "Callbacks, on gq/MountainCar-v0": {"none": ours("learn", CAR, 1_000_000, {})} | with_callbacks(CAR, 1_000_000),
+    "Callbacks, on MDP3": {"none": ours("learn", ["MDP3"], 5_000_000, {})} | with_callbacks(["MDP3"], 5_000_000),
+    "Wrapper, on MountainCar-v0": wrapped("MountainCar-v0", "TileFeatures"),
+    "Wrapper, on CartPole-v1": wrapped("CartPole-v1", "TileFeatures"),
+    "Wrapper, on FrozenLake-v1": wrapped("FrozenLake-v1", "OneHotFeatures"),
+    "Wrapper, on Taxi-v4": wrapped("Taxi-v4", "OneHotFeatures"),
+    "Your own loop, on gq/MountainCar-v0": {
+        "SwiftSarsa": ours("swift_sarsa_loop", *CAR, 100_000),
+        "act and update": ours("sarsa_loop", *CAR, 100_000),
+    },
+    "Traces of λ = 0.9, on gq/MountainCar-v0": {
+        name: on_car(500_000, target_policy=f"{name}:5", trace_decay=0.9) for name in ("softmax", "mellowmax")
+    },
     "Mountain Car, λ = 0": {
         "JAX, vmap over 256": ["peers", "jax_mountain_car", 256, 5_000],
         "JAX, one scan": ["peers", "jax_mountain_car", 1, 300_000],
@@ -59,7 +103,6 @@ GROUPS = {
         "κ = 1": on_car(regularization=1),
         "softmax": on_car(target_policy="softmax:5"),
         "mellowmax": on_car(target_policy="mellowmax:5"),
-        "mellowmax, λ = 0.9": on_car(300_000, target_policy="mellowmax:5", trace_decay=0.9),
         "100 times the tile table": on_car(features="tiles:8:89"),
         "Fourier, 64 terms": on_car(1_000_000, features="fourier:7"),
         "Fourier, 4,096 terms": on_car(20_000, features="fourier:63"),
@@ -93,7 +136,6 @@ GROUPS = {
     | {
         "act and update": ours("own_loop", "MountainCar-v0", 50_000, {}),
         "a callback on every step": ours("learn", ["MountainCar-v0"], 50_000, {}, "callback"),
-        "TileFeatures wrapper": ours("learn", ["MountainCar-v0", None, "TileFeatures"], 50_000, {}),
     },
     "Stock CartPole-v1, λ = 0": against_bare("CartPole-v1", PLAIN),
     "Stock CartPole-v1, defaults": against_bare("CartPole-v1", {}),

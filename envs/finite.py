@@ -12,6 +12,7 @@ from gq_agent import CompiledEnv, Dynamics, FiniteMDP, inline, uniform
 from gq_agent.compiler.jit import Record
 from gq_envs.compiling import CACHE_KEY
 
+_COUNTED = 4
 _OUTCOME = np.dtype([("below", "f8"), ("reward", "f8"), ("successor", "u4"), ("terminated", "?")], align=True)
 
 
@@ -25,16 +26,17 @@ class _Table(NamedTuple):
 
 @inline
 def _draw(table: _Table, row: int, rng: np.ndarray) -> Record:
-    """Bisect down to four outcomes, then count: a branch on a random number would be mispredicted."""
+    """Bisect down to a few outcomes, then count: a branch on a random number would be mispredicted."""
     outcomes, draw = table.outcomes, uniform(rng)
     low, high = np.int64(table.firsts[np.uint32(row)]), np.int64(np.uint32(table.firsts[np.uint32(row + 1)] - 1))
-    while high - low > 3:
+    while high - low >= _COUNTED:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if draw >= outcomes[middle].below else (low, middle)
-    chosen = low
-    for ahead in range(3):
-        chosen += draw >= outcomes[np.uint32(min(low + ahead, high))].below
-    return outcomes[np.uint32(chosen)]
+    chosen, passed = low, True
+    for ahead in range(_COUNTED - 1):  # this may read past the row, where `passed` is already False
+        passed &= draw >= outcomes[np.uint64(low + ahead)].below
+        chosen += passed
+    return outcomes[np.uint64(chosen)]
 
 
 @inline
@@ -68,7 +70,7 @@ def _tabulate(mdp: FiniteMDP) -> _Table:
     outcomes["below"][firsts[1:] - 1] = np.inf
     outcomes["successor"] = np.append(mdp.outcomes.successor, starts)
     outcomes["reward"][:n_moves], outcomes["terminated"][:n_moves] = mdp.outcomes.reward, mdp.outcomes.terminated
-    return _Table(outcomes, firsts.astype(np.uint32), mdp.n_actions)
+    return _Table(np.append(outcomes, np.zeros(_COUNTED, _OUTCOME)), firsts.astype(np.uint32), mdp.n_actions)
 
 
 class FiniteMDPEnv(CompiledEnv):

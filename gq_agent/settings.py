@@ -172,12 +172,10 @@ def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> fl
     return 1.0 if target is behavior else n_actions
 
 
-def _default_alpha(rule: type[Rule], problem: Problem, largest_ratio: float, replay: float = 0.0) -> Schedule:
+def _default_alpha(rule: type[Rule], problem: Problem, amplification: float) -> Schedule:
     encoder = problem.encoder
     norm_squared = encoder.largest_norm**2 if encoder.layout.norm_known and encoder.largest_norm else 1.0
-    return Annealed(
-        0.5 * rule.rates["alpha"] / norm_squared / largest_ratio / max(replay / _FULL_STEP_REPLAY, 1) ** 0.5
-    )
+    return Annealed(0.5 * rule.rates["alpha"] / norm_squared / amplification)
 
 
 def _policies_for_state_values(given: Options, shape: tuple[int | None, int]) -> tuple[AnyPolicy, AnyPolicy]:
@@ -201,13 +199,15 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         problem.discrete and not problem.encoder.wide and bool(np.all(problem.encoder.arguments.get("discrete", True)))
     )
     replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
+    gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
+    amplification = rule.amplification(gamma) * max(replay / _FULL_STEP_REPLAY, 1) ** 0.5
 
     if rule.state_values:
         target, behavior = _policies_for_state_values(given, shape)
-        alpha = _default_alpha(rule, problem, _largest_ratio(target, behavior, shape[1]))
+        alpha = _default_alpha(rule, problem, amplification * _largest_ratio(target, behavior, shape[1]))
         alpha = as_schedule("alpha", given.get("alpha", alpha))
     else:
-        alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, problem, 1.0, replay)))
+        alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, problem, amplification)))
         target = as_target(given.get("target_policy", Greedy()), *shape)
         behavior = as_policy(
             "behavior_policy", given.get("behavior_policy", _default_behavior(alpha, discrete, problem.actions)), *shape
@@ -218,7 +218,6 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
     default_decay = 0.8 if rule.uses_trace and near_target and not discrete else 0.0
     others = {name: as_schedule(name, given.get(name, TimesAlpha(share))) for name, share in rule.rates.items()}
-    gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
     untuned = not given.keys() & rule.rates.keys()
     replays = untuned and "replay" not in given and problem.encoder.wide and near_target and _can_replay(rule)
     can_center = gamma == 1 or problem.encoder.flat(0.0) is not None

@@ -29,7 +29,7 @@ from gq_agent.support.aliases import SB3, Action, Json, Observation, Options, Pa
 from gq_agent.support.progress import progress_bar as show_progress
 from gq_agent.training.callbacks import Callbacks, MaybeCallback, Rollouts
 from gq_agent.training.diagnostics import Estimate, Exact
-from gq_agent.training.driver import Progress, Stream, drive
+from gq_agent.training.driver import AgentStream, Progress, drive
 from gq_agent.training.learner import Learner
 from gq_agent.training.logger import AnyLogger, Logger, new_folder
 from gq_agent.training.trouble import divergence, no_solution
@@ -254,7 +254,7 @@ class BaseAgent:
 
     def _train(
         self,
-        stream: Stream,
+        stream: AgentStream,
         stop: int,
         callbacks: Callbacks,
         interval: int | None,
@@ -282,7 +282,8 @@ class BaseAgent:
         try:
             with show_progress("Steps", n_steps, progress_bar) as show:
                 drive(
-                    stream,
+                    callbacks.quickened(stream),
+                    state,
                     stop,
                     interval,
                     [Progress(state.weights, show), rollouts],

@@ -39,6 +39,7 @@ def sweep(
     env_options: Options | None = None,
     progress: bool = False,
     snapshots: bool | None = None,
+    pictures: bool = True,
     **settings: object,
 ) -> Report:
     """Run every combination of the values in `grid`, for each seed, skipping the runs that are stored.
@@ -46,6 +47,7 @@ def sweep(
     `grid` maps "algorithm", agent settings, or else options of the environment, to lists of values; `settings`
     are fixed ones. θ is kept at every point if `snapshots`, and by default up to 64 weights. All sweeps
     of an environment share `logdir/sweep_ENV/results.sqlite`; the other files there describe the last.
+    `pictures=False` saves the time of drawing, which is most of a small sweep's.
     """
     axes: dict[str, list] = {
         name: [value] for name, value in {"algorithm": "greedy-gq", **settings}.items() if value is not None
@@ -122,17 +124,22 @@ def sweep(
             f"The first, on seed {errors[0].seed}: {errors[0].error}"
         )
 
-    from gq_agent.reporting.sensitivity import draw_sensitivity
-
     for earlier in [*folder.glob("sensitivity_*.png"), folder / "landscape.png"]:
         earlier.unlink(missing_ok=True)
-    pictures = [
-        draw_sensitivity(folder, f"{env_label(env)}, {steps:,} steps", name, metric, rows, ranked)
-        for name in [name for name in varied if name in ("alpha", "beta")] or varied[-1:]
-    ]
-    labels = [", ".join(f"{name} {to_text(value)}" for name, value in row["values"].items()) or "runs" for row in rows]
-    pictures += landscapes(folder, env_label(env), jobs, results, labels)
-    return Report(folder, results, summary, [table], pictures, notes + caveats(len(seeds)))
+    drawn = []
+    if pictures:
+        from gq_agent.reporting.sensitivity import draw_sensitivity
+
+        drawn = [
+            draw_sensitivity(folder, f"{env_label(env)}, {steps:,} steps", name, metric, rows, ranked)
+            for name in [name for name in varied if name in ("alpha", "beta")] or varied[-1:]
+        ]
+        drawn += landscapes(folder, env_label(env), jobs, results, list(map(_label, rows)))
+    return Report(folder, results, summary, [table], drawn, notes + caveats(len(seeds)))
+
+
+def _label(row: Json) -> str:
+    return ", ".join(f"{name} {to_text(value)}" for name, value in row["values"].items()) or "runs"
 
 
 def _row(values: Options, job: JobResults, metric: str) -> Json:

@@ -7,8 +7,7 @@ from typing import TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
+from numba.extending import intrinsic
 
 from gq_agent.compiler.jit import Native, stack_floats
 
@@ -62,39 +61,3 @@ def numbered(typing_context: Native, function: Native, argument: Native, count: 
         return context.make_tuple(builder, result, items)
 
     return result(function, argument, count), generate
-
-
-class _Reference(types.Type):
-    def __init__(self, target: Native) -> None:
-        self.target = target
-        super().__init__(f"Reference({target.instance_class.__name__}, {hash(target):x})")
-
-
-@register_model(_Reference)
-class _ReferenceModel(models.PrimitiveModel):
-    def __init__(self, manager: Native, kind: _Reference) -> None:
-        super().__init__(manager, kind, manager.lookup(kind.target).get_value_type().as_pointer())
-
-
-@infer_getattr
-class _ReferenceFields(AttributeTemplate):
-    key = _Reference
-
-    def generic_resolve(self, reference: _Reference, field: str) -> Native:
-        target = reference.target
-        return target[target.fields.index(field)] if field in target.fields else None
-
-
-@lower_getattr_generic(_Reference)
-def _load_field(context: Native, builder: Native, reference: _Reference, address: Native, field: str) -> Native:
-    return builder.load(cgutils.gep_inbounds(builder, address, 0, reference.target.fields.index(field)))
-
-
-@intrinsic
-def by_reference(typing_context: Native, named_tuple: Native) -> Native:
-    """A named tuple as one pointer, which reads like the tuple. Passing its many arrays on compiles slowly."""
-
-    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
-        return cgutils.alloca_once_value(builder, arguments[0])
-
-    return _Reference(named_tuple)(named_tuple), generate

@@ -28,6 +28,7 @@ from gq_agent.support.fingerprint import LIBRARY, fingerprint, is_ours
 Compiled: TypeAlias = Callable[..., Any]  # a function that only compiled code may call
 Record: TypeAlias = Any  # one element of a structured array, whose fields are attributes
 Native: TypeAlias = Any  # a value of numba's or LLVM's own, or one that exists only in compiled code
+IS_CONSTANT = "llvm.is.constant.i1"
 _Function = TypeVar("_Function", bound=Compiled)
 _Class = TypeVar("_Class", bound=type)
 
@@ -69,6 +70,15 @@ class _PieceLibrary(codegen.JITCodeLibrary):
 class _KernelLibrary(codegen.JITCodeLibrary):
     def _optimize_functions(self, module: Native) -> None:
         pass  # it is optimised with its pieces
+
+    def _optimize_final_module(self) -> None:
+        module = self._final_module
+        if any(function.name == IS_CONSTANT for function in module.functions):
+            # This question is settled once and for all, so the code gets an extra round of simplifying before it.
+            inlining, builder = self._codegen._module_pass_manager(opt=0)
+            inlining.run(module, builder)
+            super()._optimize_functions(module)
+        super()._optimize_final_module()
 
 
 def _symbol(name: str, argument_types: Native, abi_tags: Native = (), uid: int | None = None) -> str:
@@ -120,7 +130,10 @@ def inline(function: _Function) -> _Function:
 
 def stack_floats(builder: Native, count: int) -> Native:
     """The address of room for `count` floats in the frame of the function being built."""
-    return cgutils.gep_inbounds(builder, cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), count)), 0, 0)
+    room = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), count))
+    if count >= 64:  # so that no vector straddles two cache lines
+        room.align = 64
+    return cgutils.gep_inbounds(builder, room, 0, 0)
 
 
 def with_room(count: int) -> Callable[[_Function], _Function]:

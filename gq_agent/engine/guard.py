@@ -37,6 +37,7 @@ _ALPHA, _BETA = 0, 1
 # a share of the largest value allowed: SLACK, and STEP_SLACK more for each unit of α‖φ‖².
 SLACK, STEP_SLACK = 0.4, 6.0
 _SHORTEST_HORIZON = 1_000  # where γ is about 1, returns may add up this many rewards, or two mean episodes' worth
+_END_NOISE = 16  # the largest mean δ² that ends may cause at the full step size, in squared rewards
 _GRACE = 100  # updates after a climb, in which further alarms only scale θ back
 _SCALE_BACK = 0.35  # of the range's edge, for the value that raised the alarm
 _DOUBT = 2  # a value must be this far out to count as divergence: an alarm costs little, but a verdict must be sure
@@ -50,7 +51,9 @@ def describe_stage(stage: int, halvings: int) -> str:
 def _find_range(status: Record) -> float:
     """Set the range for a step size of 0, and return the further slack that the present one earns."""
     guard, knobs, rewards = status.guard, status.knobs, status.guard.rewards
-    horizon = max(_SHORTEST_HORIZON, 2.0 * status.clock.updates / max(guard.terminations, 1))
+    # Halved steps diverge slowly. So while there is still a stage to climb, they get no benefit of the doubt.
+    shortest = 1 if guard.halvings > 0 and guard.stage < knobs.last_stage else _SHORTEST_HORIZON
+    horizon = max(shortest, 2.0 * status.clock.updates / max(guard.terminations, 1))
     horizon = min(horizon, 1.0 / (1.0 - knobs.gamma))
     low = min(rewards[0, 0] * horizon + rewards[1, 0], -guard.first_values)
     high = max(rewards[0, 1] * horizon + rewards[1, 1], guard.first_values)
@@ -64,26 +67,44 @@ def _find_range(status: Record) -> float:
 @inline
 def note_reward(status: Record, reward: float, terminated: bool) -> None:
     """Widen the range of rewards. The range of values follows at the next alarm."""
-    seen, kind = status.guard.rewards, int(terminated)
-    seen[kind, 0], seen[kind, 1] = min(seen[kind, 0], reward), max(seen[kind, 1], reward)
+    seen = status.guard.rewards
+    for kind in range(2):  # not `seen[terminated]`: a computed index would keep the status out of vector lanes
+        counted = reward if kind == terminated else 0.0
+        seen[kind, 0], seen[kind, 1] = min(seen[kind, 0], counted), max(seen[kind, 1], counted)
+
+
+@inline
+def _climb(status: Record, to_next_stage: bool) -> None:
+    """Bring in more of the correction, or else halve the step sizes."""
+    guard, knobs = status.guard, status.knobs
+    guard.climbed_at = status.clock.updates
+    if to_next_stage and guard.stage < knobs.last_stage:
+        guard.stage += 1
+    else:
+        guard.halvings += 1
+        knobs.factors[_ALPHA] /= 2
+    knobs.factors[_BETA] = _SETTINGS[guard.stage, 0] * knobs.factors[_ALPHA]
+    knobs.constants[0] = _SETTINGS[guard.stage, 1]
+
+
+@inline
+def note_end(status: Record, delta: float) -> None:
+    """With next to no discount, answer episodes that end so unforeseeably that their noise would inflate the values.
+
+    An end that comes by chance has a δ as large as Q. The max over values that this has shaken is too high, by about
+    √(α · mean δ²) a step, which must stay small beside a reward.
+    """
+    guard, seen = status.guard, status.guard.rewards
+    if status.knobs.gamma > 1 - 1 / _SHORTEST_HORIZON:
+        size = max(-seen[0, 0], -seen[1, 0], seen[0, 1], seen[1, 1], guard.first_values)
+        mean_length = (status.clock.updates + 1) / (guard.terminations + 1)
+        if delta * delta > _END_NOISE * size * size * mean_length * (1 << min(guard.halvings, 60)):
+            _climb(status, False)
+            guard.low = guard.high = 0.0  # so that the range is worked out again
 
 
 @once
 def alarm_code(guarded: bool, adapts_alpha: bool) -> Compiled:
-    @inline
-    def climb(status: Record) -> None:
-        guard, knobs = status.guard, status.knobs
-        guard.climbed_at = status.clock.updates
-        if guard.stage < knobs.last_stage:
-            guard.stage += 1
-        else:
-            guard.halvings += 1
-            knobs.factors[_ALPHA] /= 2
-        knobs.factors[_BETA], knobs.constants[0] = (
-            _SETTINGS[guard.stage, 0] * knobs.factors[_ALPHA],
-            _SETTINGS[guard.stage, 1],
-        )
-
     @inline
     def alarm(work: Workspace, value: float, target: float) -> None:
         """A value, or the target that it moved towards, is outside the range as it was last worked out."""
@@ -100,7 +121,7 @@ def alarm_code(guarded: bool, adapts_alpha: bool) -> Compiled:
                 work.vectors[0, index] *= factor
                 work.vectors[1, index] = 0.0
             if guard.stage + guard.halvings == 0 or status.clock.updates - guard.climbed_at >= _GRACE:
-                climb(status)
+                _climb(status, True)
         elif not guard.low * _DOUBT - slack <= worst <= guard.high * _DOUBT + slack:
             guard.unanswered_at, guard.unanswered_value = status.clock.updates, worst
 

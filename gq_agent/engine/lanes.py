@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from gq_agent.compiler.jit import Kernel
+from gq_agent.compiler.references import Packed
 from gq_agent.engine import workspace as layout
 from gq_agent.engine.revisiting import STRETCH
 from gq_agent.engine.state import AgentState
@@ -51,6 +52,7 @@ def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool
         adapts_alpha=settings.adapts_alpha,
         centered=settings.centering and not logged,
         projected=settings.radius is not None,
+        sampled=True,
         surveyed=state.survey is not None and not logged,
         replayed=replayed,
         uncut=replayed
@@ -142,8 +144,8 @@ class Lanes:
             self._change(tables=tables)
             self.workspace.lanes["trace_scale"] = 0.0
         if factory not in self._bound:
-            entry = factory(self.spec, *constants).entry(self.workspace, *example)
-            self._bound[factory] = functools.partial(entry, self.workspace)
+            packed = Packed(self.workspace)
+            self._bound[factory] = functools.partial(factory(self.spec, *constants).entry(packed, *example), packed)
         return self._bound[factory]
 
     def _change(self, **parts: object) -> None:

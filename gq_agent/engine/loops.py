@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gq_agent.compiler.intrinsics import by_reference, scratch
-from gq_agent.compiler.jit import Compiled, inline, kernel
+from gq_agent.compiler.intrinsics import scratch
+from gq_agent.compiler.jit import Compiled, inline, kernel, once
+from gq_agent.compiler.references import by_reference
 from gq_agent.engine.step import step_code
 from gq_agent.engine.workspace import Spec, Workspace
 from gq_agent.environments.compiled import Simulation, Simulator
@@ -20,8 +21,8 @@ REWARD, TERMINATED, TRUNCATED, IDLE = range(4)  # the rows of `vector_step`'s si
 WAITING = 2  # a value of IDLE: the lane has no observation to act on either
 
 
-@kernel
-def fused(spec: Spec, simulator: Simulator) -> Compiled:
+@once
+def fused_steps(spec: Spec, simulator: Simulator) -> Compiled:
     """Environment, policy and update together, for a number of steps."""
     n_actions, width, moves = spec.layout.n_actions, spec.layout.width, step_code(spec)
     see, act, learn, choose_next = moves.see, moves.act, moves.learn, moves.choose_next
@@ -38,10 +39,10 @@ def fused(spec: Spec, simulator: Simulator) -> Compiled:
             work.visits[number].row[column] = values[column]
         return see(work, number, terminal)
 
-    def run(workspace: Workspace, whole_simulation: Simulation, time_limit: int, n_steps: int) -> int:
-        work, simulation = by_reference(workspace), by_reference(whole_simulation)
+    @inline
+    def advance(work: Workspace, simulation: Simulation, time_limit: int, n_steps: int) -> int:
         clock, lane, q = work.status[0].clock, work.lanes[0], scratch(n_actions)
-        state, parameters, rng, _ = whole_simulation
+        state, parameters, rng = simulation.state, simulation.parameters, simulation.rng
         unseen = True
         for _step in range(n_steps):
             fault = look(work, simulation, lane.visit, False) if unseen else 0
@@ -63,6 +64,16 @@ def fused(spec: Spec, simulator: Simulator) -> Compiled:
             if unseen:
                 reset(state, parameters, rng)
         return 0
+
+    return advance
+
+
+@kernel
+def fused(spec: Spec, simulator: Simulator) -> Compiled:
+    advance = fused_steps(spec, simulator)
+
+    def run(workspace: Workspace, simulation: Simulation, time_limit: int, n_steps: int) -> int:
+        return advance(by_reference(workspace), by_reference(simulation), time_limit, n_steps)
 
     return run
 

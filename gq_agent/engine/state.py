@@ -46,6 +46,11 @@ def problem_of(linear: LinearQ, actions: Actions) -> Problem:
     return Problem(linear.encoder, actions, is_discrete(raw_space(linear.reader.space)), linear.reader.n_states)
 
 
+def first_draws(seed: int) -> list[int]:
+    """Where the random numbers for acting, and for `predict`, start. The seed's own stream is the environment's."""
+    return [each >> 2 for each in np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(2, np.uint64).tolist()]
+
+
 class FitReport(NamedTuple):
     """How an agent last learnt from logged data."""
 
@@ -89,7 +94,7 @@ class AgentState:
             features = brought.get("state_features" if rule.state_values else "features")
         linear = choose_features(features, observed, actions.heads, rule.state_values)
         settings = resolve(rule, chosen, brought, problem_of(linear, actions))
-        weights, start = Weights(rule.vectors, linear.encoder.n_weights), {}
+        weights, start = Weights.zeros(rule.vectors, linear.encoder.n_weights), {}
         for name in ("theta", "omega"):
             if name in rule.vectors:
                 first = initial_weights(f"{name}0", chosen.get(f"{name}0"), brought.get(f"{name}0"), len(weights.theta))
@@ -106,9 +111,7 @@ class AgentState:
         return state
 
     def seed_streams(self) -> None:
-        # Spawned, because the seed's own stream is the environment's.
-        streams = np.random.SeedSequence(self.seed, spawn_key=(0,)).generate_state(2, np.uint64) >> 2
-        self.weights.clock["draws"], self.predict_draws[0] = streams.tolist()
+        self.weights.clock["draws"], self.predict_draws[0] = first_draws(self.seed)
 
     def reseeded(self, seed: int) -> AgentState:
         """A copy of a state that has not learnt yet, with another seed."""
@@ -120,9 +123,8 @@ class AgentState:
     def use_features(self, linear: LinearQ) -> None:
         """Swap the features of an agent that has not learnt yet."""
         if linear is not self.linear:
-            status = self.weights.status_array
-            self.linear, self.weights = linear, Weights(self.weights.names, linear.encoder.n_weights)
-            self.weights.status_array[:] = status
+            names, status = self.weights.names, self.weights.status_array
+            self.linear, self.weights = linear, Weights(names, np.zeros((len(names), linear.encoder.n_weights)), status)
 
     def require_code(self, *names: str) -> None:
         """Refuse to go on if any of these settings, or of all, was the user's code and has not been passed again."""
@@ -166,18 +168,26 @@ class AgentState:
             self.plan = Plan(weights.steps, weights.steps + n_steps, self._patience())
         self.pass_knot()
 
-    def pass_knot(self) -> None:
-        """Do what is due at this step, and hand compiled code the stretch of each schedule that starts now."""
-        weights, settings, steps = self.weights, self.settings, self.weights.steps
-        if not weights.clock["updates"]:
-            weights.allow_present_values(self.linear.encoder)
+    @property
+    def steps(self) -> int:
+        return self.weights.steps
+
+    def follow_schedules(self) -> int:
+        """Hand compiled code the stretch of each schedule that starts now. Returns the step where the first ends."""
+        weights, settings, steps = self.weights, self.settings, self.steps
         schedules = [settings.alpha if isinstance(each, TimesAlpha) else each for each in settings.rates.values()]
         segments = [schedule.segment(steps, self.plan) for schedule in (*schedules, settings.exploration)]
         weights.knobs["segments"][: len(schedules)] = segments[:-1]
         weights.knobs["segments"][EXPLORATION] = segments[-1]
-        self.knot = min(segment.end for segment in segments)
-        if steps < self.plan.end:
-            self.knot = min(self.knot, self.plan.end)
+        end = min(segment.end for segment in segments)
+        return min(end, self.plan.end) if steps < self.plan.end else end
+
+    def pass_knot(self) -> None:
+        """Do what is due at this step, and set `knot` to the next at which something is."""
+        weights, settings, steps = self.weights, self.settings, self.steps
+        if not weights.clock["updates"]:
+            weights.allow_present_values(self.linear.encoder)
+        self.knot = self.follow_schedules()
         if self.survey:
             self.knot = min(self.knot, steps + self._keep_survey(self.survey))
         if settings.centering and (wait := centering.review(weights, self.linear.encoder, settings)):
@@ -217,6 +227,10 @@ class AgentState:
     def exploration(self) -> float:
         """The present value of the behaviour policy's parameter."""
         return self._scheduled(EXPLORATION)
+
+    def exploration_at(self, step: int) -> float:
+        """What `exploration` is on reaching a step of the present plan."""
+        return max(self.settings.exploration.segment(max(step - 1, 0), self.plan).at(step), 0.0)
 
     def _scheduled(self, number: int) -> float:
         return max(Segment(*self.weights.knobs["segments"][number].tolist()).at(self.weights.steps), 0.0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from gq_agent.support import limits
@@ -33,10 +35,6 @@ CLOCK = np.dtype(
         ("draws", "i8"),  # position in the stream of random numbers for acting
         ("td_error_sum", "f8"),
     ]
-)
-
-EPISODES = np.dtype(
-    [("count", "i8"), ("return_sum", "f8"), ("returns", "f8", EPISODE_WINDOW), ("lengths", "f8", EPISODE_WINDOW)]
 )
 
 # See `guard.py`.
@@ -86,17 +84,27 @@ RINGS = np.dtype(
     ]
 )
 
-STATUS = np.dtype(
-    [
-        ("clock", CLOCK),
-        ("scales", "f8", limits.RULE_PARTS),  # a lazy vector is its scale times its stored array
-        ("guard", GUARD),
-        ("centering", CENTERING),
-        ("rings", RINGS),
-        ("knobs", KNOBS),
-        ("episodes", EPISODES),
-        ("fault_visit", "i8"),
-        ("fault_reward", "f8"),
-    ],
-    align=True,
-)
+
+@functools.cache
+def status_type(window: int = EPISODE_WINDOW) -> np.dtype:
+    """With room for the returns and lengths of the last `window` episodes."""
+    episodes = [("count", "i8"), ("return_sum", "f8"), ("returns", "f8", (window,)), ("lengths", "f8", (window,))]
+    return np.dtype(
+        [
+            ("clock", CLOCK),
+            ("scales", "f8", limits.RULE_PARTS),  # a lazy vector is its scale times its stored array
+            ("guard", GUARD),
+            ("centering", CENTERING),
+            ("rings", RINGS),
+            ("knobs", KNOBS),
+            ("episodes", episodes),
+            ("in_haste", "i8"),  # see `detours.py`
+            ("needs_detour", "i8"),
+            ("fault_visit", "i8"),
+            ("fault_reward", "f8"),
+        ],
+        align=True,
+    )
+
+
+STATUS = status_type()

@@ -10,10 +10,10 @@ import numpy as np
 from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.engine.choosing import choosing_code, holding_code
-from gq_agent.engine.guard import note_reward
+from gq_agent.engine.detours import detour_code
+from gq_agent.engine.guard import note_end, note_reward
 from gq_agent.engine.revisiting import revisiting_code, ring_writer
 from gq_agent.engine.seeing import seeing_code
-from gq_agent.engine.status import EPISODE_WINDOW
 from gq_agent.engine.update import theta_of, update_code, value_writer
 from gq_agent.engine.workspace import BAD_REWARD, DIVERGED, NO_ACTION, OVERFLOW, Spec, Workspace
 
@@ -30,21 +30,15 @@ class StepCode(NamedTuple):
 
 
 @inline
-def _count_step(status: Record, lane: Record, reward: float, terminated: bool, ended: bool) -> None:
-    status.clock.steps += 1
-    status.clock.updates += 1
-    lane.visit = lane.visit_sum - lane.visit  # not `^= 1`: a one-byte store would stall the next load
-    lane.episode_return += reward
-    lane.episode_length += 1
-    if rarely(ended):
-        episodes = status.episodes
-        slot = episodes.count % EPISODE_WINDOW
-        episodes.returns[slot], episodes.lengths[slot] = lane.episode_return, lane.episode_length
-        episodes.count += 1
-        episodes.return_sum += lane.episode_return
-        status.guard.terminations += terminated
-        lane.held_until = 0
-        lane.episode_return, lane.episode_length, lane.trace_scale, lane.carried, lane.committed = 0.0, 0, 0.0, 0.0, 0
+def _end_episode(status: Record, lane: Record, terminated: bool) -> None:
+    episodes = status.episodes
+    slot = episodes.count % len(episodes.returns)
+    episodes.returns[slot], episodes.lengths[slot] = lane.episode_return, lane.episode_length
+    episodes.count += 1
+    episodes.return_sum += lane.episode_return
+    status.guard.terminations += terminated
+    lane.held_until = 0
+    lane.episode_return, lane.episode_length, lane.trace_scale, lane.carried, lane.committed = 0.0, 0, 0.0, 0.0, 0
 
 
 @inline
@@ -97,45 +91,61 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
 
 @once
 def step_code(spec: Spec) -> StepCode:
-    n_values, surveyed, centered = spec.row.n_values, spec.surveyed, spec.centered
+    n_values, sampled, surveyed, centered = spec.row.n_values, spec.sampled, spec.surveyed, spec.centered
     revisits = spec.replayed or spec.rule.revisit is not None
+    minds_ends = spec.guarded and spec.adapts_alpha
     see, receive, prepare = seeing_code(spec)
     act, choose_next = _acting_code(spec, prepare)
     update, remember = update_code(spec, False), ring_writer(spec.row.width, len(spec.heads))
-    revisit = revisiting_code(spec) if revisits else None
+    revisit, detour = revisiting_code(spec) if revisits else None, detour_code(spec.in_lanes)
 
     @inline
     def survey(work: Workspace, visit: Record) -> None:
         rings = work.status[0].rings
-        for column in range(n_values):
-            work.survey[rings.surveyed % len(work.survey), column] = visit.row[column]
-        rings.surveyed += 1
-        rings.survey_at += rings.survey_stride
+        if rarely(work.status[0].clock.updates >= rings.survey_at):
+            for column in range(n_values):
+                work.survey[rings.surveyed % len(work.survey), column] = visit.row[column]
+            rings.surveyed += 1
+            rings.survey_at += rings.survey_stride
+
+    @inline
+    def sample(work: Workspace, lane: int, reward: float, terminated: bool) -> None:
+        rings = work.status[0].rings
+        if rarely(work.status[0].clock.steps >= rings.sample_from):
+            remember(work, work.sample, rings.sampled, lane, reward, terminated)
+            rings.sampled += 1
 
     @inline
     def learn(work: Workspace, number: int, q: Scratch, reward: float, terminated: bool, truncated: bool) -> int:
         status, lane, ended = work.status[0], work.lanes[number], terminated or truncated
         seen, rings = status.guard.rewards, status.rings
-        if rarely(terminated or not seen[0, 0] <= reward <= seen[0, 1]):
+        if detour(status, terminated or not seen[0, 0] <= reward <= seen[0, 1]):
             if not abs(reward) < OVERFLOW:
                 status.fault_reward = reward
                 return BAD_REWARD
             note_reward(status, reward, terminated)
         delta = update(work, number, lane.visit, q, reward, np.uint32(lane.visit ^ 1), terminated, ended, math.nan)
-        if rarely(math.isnan(delta)):
+        if detour(status, math.isnan(delta)):
             return DIVERGED
         status.clock.td_error_sum += abs(delta)
         if centered:
             _note_for_centering(status.centering, reward, delta)
-        if rarely(status.clock.steps >= rings.sample_from):
-            remember(work, work.sample, rings.sampled, number, reward, terminated)
-            rings.sampled += 1
-        if surveyed and rarely(status.clock.updates >= rings.survey_at):
+        if sampled:
+            sample(work, number, reward, terminated)
+        if surveyed:
             survey(work, work.visits[lane.visit])
         if revisits:
             remember(work, work.buffer, rings.buffered, number, reward, terminated)
             rings.buffered += 1
-        _count_step(status, lane, reward, terminated, ended)
+        status.clock.steps += 1
+        status.clock.updates += 1
+        lane.visit = lane.visit_sum - lane.visit  # not `^= 1`: a one-byte store would stall the next load
+        lane.episode_return += reward
+        lane.episode_length += 1
+        if detour(status, ended):
+            if minds_ends and terminated:
+                note_end(status, delta)
+            _end_episode(status, lane, terminated)
         return revisit(work) if revisits else 0  # type: ignore[misc]
 
     return StepCode(see, receive, act, prepare, learn, choose_next)

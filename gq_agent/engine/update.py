@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gq_agent.compiler.intrinsics import Scratch, after_first, numbered, rarely, scratch
+from gq_agent.compiler.intrinsics import Scratch, after_first, numbered, scratch
 from gq_agent.compiler.jit import Compiled, Native, Record, inline, once, with_methods, with_room
 from gq_agent.compiler.random import uniform_at
 from gq_agent.engine.choosing import choosing_code, scheduled
+from gq_agent.engine.detours import detour_code
 from gq_agent.engine.guard import alarm_code
 from gq_agent.engine.traces import ShortTrace, long_trace_type
 from gq_agent.engine.vectors import VectorTypes, vector_types
@@ -19,7 +20,7 @@ _RULES_STREAM = 2**61  # how far a rule's random numbers lie from those for acti
 
 
 def _vector_types(spec: Spec) -> VectorTypes:
-    return vector_types(spec.layout, len(spec.heads), spec.lazy)
+    return vector_types(spec.layout, len(spec.heads), spec.lazy, spec.in_lanes)
 
 
 @once
@@ -42,6 +43,23 @@ def theta_of(spec: Spec) -> Compiled:
     """(work): θ, to read."""
     vector = _vector_types(spec).vector
     return inline(lambda work, unused: vector(work, 0, unused))
+
+
+@once
+def _picker(n_actions: int, in_lanes: bool) -> Compiled:
+    """(values, action): values[action]. Lanes cannot each index a register, so there they look at every action."""
+
+    @inline
+    def pick(values: Scratch, action: int) -> float:
+        if not in_lanes:
+            return values[action]
+        value = values[0]
+        for other in range(1, n_actions):
+            candidate = values[other]
+            value = candidate if action == other else value
+        return value
+
+    return pick
 
 
 def _backup_type(spec: Spec) -> type:
@@ -86,13 +104,14 @@ def _step_type(spec: Spec) -> type:
     behavior, target, backup, _ = choosing_code(spec)
     mixture, backup_type = _vector_types(spec).mixture, _backup_type(spec)
     write_values, theta = value_writer(spec), theta_of(spec)
+    pick = _picker(n_actions, spec.in_lanes)
     fixed_policies = isinstance(spec.target, str) and isinstance(spec.behavior, str)
 
     @inline
     def chance_of_action(visit: Record, probabilities: Scratch) -> float:
         chance = 1.0
         for head in range(n_heads):
-            chance *= probabilities[visit.action[head]]
+            chance *= pick(probabilities, visit.action[head])
         return chance
 
     @inline
@@ -187,7 +206,7 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
     """
     rule, n_heads, traced, guarded, projected = spec.rule, len(spec.heads), spec.traced, spec.guarded, spec.projected
     n_vectors, n_rates, n_numbers = len(rule.vectors), len(rule.rates), len(rule.rates) + len(rule.constants)
-    centered = spec.centered
+    centered, detour = spec.centered, detour_code(spec.in_lanes)
     is_zero = (False,) * n_rates + spec.zero_constants
     features, _, vector = _vector_types(spec)
     step_type, trace_type = _step_type(spec), long_trace_type(spec.layout, n_heads) if traced else ShortTrace
@@ -243,7 +262,7 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
         if projected:
             project(work, vectors)
         low, high = status.guard.low, status.guard.high
-        if rarely(not ((low <= value) & (value <= high) & (low <= value + delta) & (value + delta <= high))):
+        if detour(status, not ((low <= value) & (value <= high) & (low <= value + delta) & (value + delta <= high))):
             if not abs(delta) < OVERFLOW:
                 return math.nan
             alarm(work, value, value + delta)

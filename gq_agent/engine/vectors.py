@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.compiler.intrinsics import Scratch, rarely, scratch
+from gq_agent.compiler.intrinsics import Scratch, scratch
 from gq_agent.compiler.jit import Native, Record, once, with_methods
+from gq_agent.engine.detours import detour_code
 from gq_agent.engine.workspace import OVERFLOW, Workspace
 from gq_agent.features.encoder import Layout, feature_code
 
@@ -25,10 +26,10 @@ class VectorTypes(NamedTuple):
 
 
 @once
-def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...]) -> VectorTypes:
+def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...], in_lanes: bool) -> VectorTypes:
     code, n_actions, head_share = feature_code(layout), layout.n_actions, 1 / n_heads
     dot, add, action_values, any_lazy = code.dot, code.add, code.action_values, any(lazy)
-    known_size = layout.n_weights_if_few
+    known_size, detour = layout.n_weights_if_few, detour_code(in_lanes)
 
     @with_methods
     class Features(NamedTuple):
@@ -98,7 +99,7 @@ def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...]) -> Vector
             return direction.dot_array(self.work.vectors[self.number]) * self.factor()
 
         def add(self, amount: float, direction: Native) -> None:
-            if rarely(not abs(amount) < OVERFLOW):
+            if detour(self.work.status[0], not abs(amount) < OVERFLOW):
                 self.overflowed[0] = 1.0
             else:
                 direction.add_to_array(self.work.vectors[self.number], amount / self.factor())

@@ -22,24 +22,34 @@ def norm(vector: np.ndarray) -> float:
     return math.sqrt(np.einsum("i,i", vector, vector))  # einsum leaves BLAS's threads asleep
 
 
-class Weights:
-    """`clock`, `guard`, `centering`, `rings`, `knobs` and `episodes` are the parts of the status."""
+def has_diverged(status: np.ndarray) -> np.ndarray:
+    """For each status, whether a value far beyond what the rewards allow was met lately, with no guard to answer it."""
+    updates = status["clock"]["updates"]
+    return updates - status["guard"]["unanswered_at"] <= np.maximum(_RECENT_UPDATES, updates // 100)
 
-    def __init__(self, names: tuple[str, ...], n_weights: int) -> None:
-        self.names, self.stored = names, np.zeros((len(names), n_weights))
-        self.theta = self.stored[0]
-        self.status_array = np.zeros(1, STATUS)
-        self.status = status = self.status_array[0]
+
+class Weights:
+    """`stored` has a row for each of `names`, and `status_array` one status. Neither is copied.
+
+    `clock`, `guard`, `centering`, `rings`, `knobs` and `episodes` are the parts of the status.
+    """
+
+    def __init__(self, names: tuple[str, ...], stored: np.ndarray, status_array: np.ndarray) -> None:
+        self.names, self.stored, self.theta, self.status_array = names, stored, stored[0], status_array
+        self.status = status = status_array[0]
         self.clock, self.guard, self.rings = status["clock"], status["guard"], status["rings"]
         self.knobs, self.episodes, self.centering = status["knobs"], status["episodes"], status["centering"]
-        self.centering["lowest"], self.centering["highest"] = OVERFLOW, -OVERFLOW
-        self._steps = self.status_array["clock"]["steps"]
-        status["scales"], self.rings["sample_from"], self.guard["unanswered_at"] = 1.0, NEVER, -NEVER
+        self._steps = status_array["clock"]["steps"]
+
+    @classmethod
+    def zeros(cls, names: tuple[str, ...], n_weights: int) -> Weights:
+        weights = cls(names, np.zeros((len(names), n_weights)), np.zeros(1, STATUS))
+        weights.centering["lowest"], weights.centering["highest"] = OVERFLOW, -OVERFLOW
+        weights.status["scales"], weights.rings["sample_from"], weights.guard["unanswered_at"] = 1.0, NEVER, -NEVER
+        return weights
 
     def copy(self) -> Weights:
-        twin = Weights(self.names, len(self.theta))
-        twin.stored[:], twin.status_array[:] = self.stored, self.status_array
-        return twin
+        return Weights(self.names, self.stored.copy(), self.status_array.copy())
 
     @property
     def steps(self) -> int:
@@ -97,9 +107,7 @@ class Weights:
 
     @property
     def diverged(self) -> bool:
-        """Whether a value far beyond what the rewards allow was met lately, with no guard to answer it."""
-        updates = int(self.clock["updates"])
-        return updates - int(self.guard["unanswered_at"]) <= max(_RECENT_UPDATES, updates // 100)
+        return bool(has_diverged(self.status_array)[0])
 
     def recent_episodes(self) -> tuple[np.ndarray, np.ndarray]:
         """The returns and lengths of the last hundred."""

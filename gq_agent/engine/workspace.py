@@ -59,10 +59,12 @@ class Spec(NamedTuple):
     adapts_alpha: bool  # whether α is the default, which the guard may lower
     centered: bool
     projected: bool
+    sampled: bool  # whether recent transitions may be kept, for the `estimate/` tags
     surveyed: bool
     replayed: bool
     uncut: bool  # whether a replayed return goes on past an exploratory action
     kept_type: str  # of the rows in the rings
+    in_lanes: bool = False  # whether it runs in one of the processor's vector lanes
 
     @property
     def masked(self) -> bool:

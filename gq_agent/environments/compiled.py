@@ -114,8 +114,8 @@ class CompiledEnv(gym.Env):
         if not isinstance(observation_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise TypeError("A compiled environment's observations must be a Box or discrete, not nested")
         self.observation_space, self.action_space = observation_space, spaces.Discrete(n_actions)
-        self.n_actions, self._shape = n_actions, observation_space.shape
-        observation = np.zeros(self._shape or (), observation_space.dtype).ravel()
+        self.n_actions, self._shape = n_actions, observation_space.shape or ()
+        observation = np.zeros(self._shape, observation_space.dtype).ravel()
         self.simulation = Simulation(
             np.array(state, ndmin=1, order="C"), parameters, np.zeros(1, np.int64), observation
         )
@@ -143,7 +143,9 @@ class CompiledEnv(gym.Env):
 
     def _observation(self) -> Observation:
         observation = self.simulation.observation
-        return observation.reshape(self._shape).copy() if self._shape else observation[0].item()
+        if len(self._shape) == 1:
+            return observation.copy()
+        return observation.reshape(self._shape).copy() if self._shape else observation.item()
 
     def observe(self) -> Observation:
         """The observation of the current state."""

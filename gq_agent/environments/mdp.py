@@ -329,6 +329,14 @@ class FiniteMDP:
         ending = np.bincount(self.outcomes.state, self.outcomes.terminated * chances.flat[self.pair], self.n_states)
         return total_rewards(chain, rewards, ending > 0)
 
+    def episode_return(self, actions: np.ndarray, n_steps: int) -> float:
+        """The expected sum of rewards under `actions[s]`, in an episode cut after `n_steps`. It takes S³ log n."""
+        states = np.arange(self.n_states)
+        step = np.eye(self.n_states + 1)  # the last column adds up the rewards
+        step[:-1, :-1] = dense(self.continuation[states * self.n_actions + actions])
+        step[:-1, -1] = self.rewards[states, actions]
+        return float(self.initial @ np.linalg.matrix_power(step, n_steps)[:-1, -1])
+
     def action_values(self, values: np.ndarray, gamma: float) -> np.ndarray:
         """One step of look-ahead from state values: (S, A), with −inf for an action that is not allowed."""
         q = self.rewards + gamma * (self.continuation @ values).reshape(self.rewards.shape)

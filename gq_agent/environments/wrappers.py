@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from gq_agent.environments.sampling import observations_for_wrapper
 from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.grid import GridEncoder
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.maps import Fourier, OneHot, Tiles
+from gq_agent.features.single import OneAtATime
 from gq_agent.features.spaces import FourierSpace, OneHotSpace, TileSpace
-from gq_agent.spaces.observations import Reader
+from gq_agent.spaces.observations import INTEGERS, Reader
 from gq_agent.support.aliases import Observation
 
-_FIRST_ACTION = np.zeros(1, np.int64)
+_FLOAT32 = np.dtype(np.float32)
 
 
 class FeatureWrapper(gym.ObservationWrapper):
@@ -25,16 +25,12 @@ class FeatureWrapper(gym.ObservationWrapper):
         gym.ObservationWrapper.__init__(self, env)
         self.reader = reader = Reader(env.observation_space)
         self.feature_map = features.encoder(reader.columns, 1, lambda: reader.rows(observations_for_wrapper(env))[0])
-        self._linear = LinearQ(reader, self.feature_map)
         self.raw_observation: Observation = None
+        self._encoder = OneAtATime(reader, self.feature_map)
 
     def _offer(self, space: OneHotSpace | TileSpace | FourierSpace) -> None:
         space.source, space.source_space = self.feature_map, self.env.observation_space
         self.observation_space = space
-
-    def _entries(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        self.raw_observation = observation
-        return self._linear.entries(self.reader.row(observation)[None], _FIRST_ACTION)
 
 
 class OneHotFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
@@ -43,11 +39,16 @@ class OneHotFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env, OneHot())
+        self._counts_states = self.reader.plain_shape == ()
         self._offer(OneHotSpace(0.0, 1.0, (self.feature_map.n_weights,), np.float32))
 
     def observation(self, observation: Observation) -> np.ndarray:
-        vector = np.zeros(self.feature_map.n_weights, np.float32)
-        vector[self._entries(observation)[0][0, 0]] = 1.0
+        self.raw_observation, size = observation, self.feature_map.n_weights
+        vector = np.zeros(size, _FLOAT32)
+        if self._counts_states and type(observation) in INTEGERS and 0 <= observation < size:
+            vector[observation] = 1.0
+        else:
+            vector[self._encoder.encode(observation).indices[0]] = 1.0
         return vector
 
 
@@ -66,11 +67,12 @@ class TileFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
         super().__init__(env, Tiles(n_tilings, n_tiles, low, high))
         assert isinstance(self.feature_map, GridEncoder)
         sizes = self.feature_map.sizes
-        self._first = np.cumsum(sizes) - sizes
+        self._encoder = OneAtATime(self.reader, self.feature_map, offsets=np.cumsum(sizes) - sizes)
         self._offer(TileSpace(sizes))
 
     def observation(self, observation: Observation) -> np.ndarray:
-        return self._entries(observation)[0][0] - self._first
+        self.raw_observation = observation
+        return self._encoder.encode(observation).indices.copy()
 
 
 class FourierFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
@@ -84,4 +86,5 @@ class FourierFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
         self._offer(FourierSpace(-1.0, 1.0, (self.feature_map.n_weights,), np.float64))
 
     def observation(self, observation: Observation) -> np.ndarray:
-        return self._entries(observation)[1][0]
+        self.raw_observation = observation
+        return self._encoder.encode(observation).values.copy()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -23,6 +23,9 @@ from gq_agent.support.matrices import dense, matrix
 
 _LARGEST_WEIGHT = 1e150
 _REMEMBERED_ACTIONS = 1_000_000  # in the greedy policies whose regret is kept
+
+
+Parameters: TypeAlias = float | np.ndarray | None  # the value of a scheduled ε or σ: one for all θ, or one for each
 
 
 class Terms(NamedTuple):
@@ -93,21 +96,27 @@ class Objective:
 
     def behavior(self, theta: ArrayLike, parameter: float | None = None) -> np.ndarray:
         """b(a | s), of shape (S, A). `parameter` is the current value of a scheduled ε or σ."""
-        return self._behavior(self.phi @ self._columns("theta", theta), parameter)
+        q = self._by_state(self.phi @ self._columns("theta", theta))[0]
+        return probabilities(self.behavior_policy, q, parameter)
 
     def _by_state(self, q: np.ndarray) -> np.ndarray:
         """(M, S, A) from (S·A, M), with −∞ for an action that a state does not have."""
         q = q.T.reshape(-1, *self.mdp.rewards.shape)
         return np.where(self.mdp.allowed, q, -np.inf) if "allowed_actions" in self.mdp.defaults else q
 
-    def _behavior(self, q: np.ndarray, parameter: float | None) -> np.ndarray:
-        return probabilities(self.behavior_policy, self._by_state(q)[0], parameter)
-
-    def _project(self, q: np.ndarray, parameter: float | None) -> Projection:
-        shares = occupancy(self.mdp, self._behavior(q, parameter), self.time_limit)
-        if self.state_values:  # importance ratios reweight the actions
-            shares = shares.sum(axis=1, keepdims=True) * probabilities(self.target_policy, self._by_state(q)[0])
-        return Projection(self.phi, shares.ravel())
+    def _project(self, q: np.ndarray, parameters: Parameters) -> Projection:
+        by_state, each_parameter = self._by_state(q), np.broadcast_to(parameters, q.shape[1:])  # type: ignore[arg-type]
+        found: dict[bytes, np.ndarray] = {}  # runs that have learnt often share a policy
+        columns = []
+        for values, parameter in zip(by_state, each_parameter, strict=True):
+            policy = probabilities(self.behavior_policy, values, parameter)
+            if policy.tobytes() not in found:
+                found[policy.tobytes()] = occupancy(self.mdp, policy, self.time_limit)
+            shares = found[policy.tobytes()]
+            if self.state_values:  # importance ratios reweight the actions
+                shares = shares.sum(axis=1, keepdims=True) * probabilities(self.target_policy, values)
+            columns.append(shares.ravel())
+        return Projection(self.phi, np.transpose(columns) if len(columns) > 1 else columns[0])
 
     @functools.cached_property
     def _fixed_projection(self) -> Projection:
@@ -122,7 +131,7 @@ class Objective:
         whole[self._used] = column[:, 0]
         return whole
 
-    def terms(self, thetas: ArrayLike, parameter: float | None = None, batch: tuple[int, ...] = ()) -> Terms:
+    def terms(self, thetas: ArrayLike, parameter: Parameters = None, batch: tuple[int, ...] = ()) -> Terms:
         q = self.phi @ self._columns("theta", thetas, batch)
         values, slopes = backup(self.target_policy, self._by_state(q))
         errors = self.mdp.rewards.reshape(-1, 1) + self.gamma * (self.mdp.continuation @ values.T) - q
@@ -130,7 +139,7 @@ class Objective:
 
     def _gradient(self, terms: Terms, omega_star: np.ndarray) -> np.ndarray:
         """∇J = 2 (γ E[φ̂′ φᵀ] ω* − E[δφ])."""
-        arriving = self.mdp.continuation.T @ (terms.projection.shares[:, None] * (self.phi @ omega_star))
+        arriving = self.mdp.continuation.T @ (terms.projection.weighting * (self.phi @ omega_star))
         by_pair = (arriving.T[:, :, None] * terms.slopes).reshape(len(terms.slopes), -1).T
         return 2 * (self.gamma * (self.phi.T @ by_pair) - terms.projection.correlation(terms.errors))
 
@@ -213,16 +222,29 @@ class Objective:
         return float(self._value_errors(self.terms(theta))[0])
 
     def _value_errors(self, terms: Terms) -> np.ndarray:
-        met = terms.projection.shares > 0
-        return np.sqrt(terms.projection.shares[met] @ np.square(terms.q - self._target_values)[met])
+        weighting = terms.projection.weighting
+        gaps = np.where(weighting > 0, terms.q - self._target_values, 0.0)  # a value that is never met may be infinite
+        return np.sqrt((weighting * np.square(gaps)).sum(axis=0))
 
     def regret(self, theta: ArrayLike) -> float:
         """V* − V of θ's greedy policy, discounted, from the start states. Ties go to the first action."""
         return float(self._regrets_of(self.phi @ self._columns("theta", theta))[0])
 
+    def _greedy_policies(self, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The different greedy policies among q's columns, and which of them each column has."""
+        policies = np.ascontiguousarray(self._by_state(q).argmax(axis=2))
+        as_one_value = policies.view(f"V{policies[0].nbytes}").ravel()  # many times quicker than unique(axis=0)
+        _, firsts, which = np.unique(as_one_value, return_index=True, return_inverse=True)
+        return policies[firsts], which
+
     def _regrets_of(self, q: np.ndarray) -> np.ndarray:
-        policies = self._by_state(q).argmax(axis=2)
-        return np.array([self.policy_regret(actions) for actions in policies])
+        policies, which = self._greedy_policies(q)
+        return np.array([self.policy_regret(actions) for actions in policies])[which]
+
+    def greedy_returns(self, thetas: np.ndarray, n_steps: int) -> np.ndarray:
+        """For each row of `thetas`, its greedy policy's expected sum of rewards in an episode cut after `n_steps`."""
+        policies, which = self._greedy_policies(self.phi @ self._columns("theta", thetas, (len(thetas),)))
+        return np.array([self.mdp.episode_return(actions, n_steps) for actions in policies])[which]
 
     def policy_regret(self, actions: np.ndarray) -> float:
         """The regret of the policy that takes `actions[s]` in state s."""
@@ -237,13 +259,14 @@ class Objective:
         return self._regrets[key]
 
     def measure(
-        self, thetas: np.ndarray, omegas: np.ndarray | None = None, parameter: float | None = None
+        self, thetas: np.ndarray, omegas: np.ndarray | None = None, parameter: Parameters = None
     ) -> dict[str, np.ndarray]:
         """J, ‖∇J‖², the tracking error, and the regret or the value error, for each row of `thetas` and `omegas`."""
         batch = (len(thetas),)
-        if self.adaptive and len(thetas) > 1:
+        if self.adaptive and len(thetas) > 1 and not is_diagonal(self.phi):  # each θ then has a C to invert
+            parameters = np.broadcast_to(parameter, batch)  # type: ignore[arg-type]
             each = [
-                self.measure(thetas[[i]], None if omegas is None else omegas[[i]], parameter) for i in range(*batch)
+                self.measure(thetas[[i]], None if omegas is None else omegas[[i]], parameters[i]) for i in range(*batch)
             ]
             return {name: np.concatenate([one[name] for one in each]) for name in each[0]}
         terms = self.terms(thetas, parameter, batch)

@@ -17,6 +17,7 @@ from gq_agent.support.aliases import Matrix
 
 _LARGEST = limits.MAGNITUDE
 _LANES = 8
+_MOST_HELD, _MOST_HELD_FEATURES = 32, 8  # past these, vector lanes are no quicker than one run at a time
 
 
 def picks_one_weight(features: np.ndarray) -> bool:
@@ -108,6 +109,10 @@ class _TableLayout(Layout):
     def n_weights_if_few(self) -> int:
         return self.n_active if self.dense else 0
 
+    def for_vector_lanes(self) -> Layout | None:
+        few = self.n_active <= _MOST_HELD_FEATURES and self.n_actions * self.n_active <= _MOST_HELD
+        return _HeldTableLayout(self.n_actions, 1, self.n_active, 1.0) if self.dense and few else None
+
     def compile(self) -> EncoderCode:
         n_actions, n_active, dense = self.n_actions, self.n_active, self.dense
         per_state = n_actions * n_active
@@ -123,6 +128,40 @@ class _TableLayout(Layout):
         def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:
             position = np.int64(visit.index[0]) + np.int64(np.uint32(action)) * n_active + k
             return k if dense else np.int64(tables[1][position]), tables[0][position]  # type: ignore[return-value]
+
+        return EncoderCode(encode, entry)
+
+
+@dataclass(frozen=True)
+class _HeldTableLayout(Layout):
+    """A dense table whose visits hold φ(s,a) for every action. In vector lanes, choosing is cheaper than looking up."""
+
+    @property
+    def room(self) -> tuple[int, int]:
+        return 1, self.n_actions * self.n_active
+
+    @property
+    def n_weights_if_few(self) -> int:
+        return self.n_active
+
+    def compile(self) -> EncoderCode:
+        n_actions, n_active, per_state = self.n_actions, self.n_active, self.room[1]
+        find_state = _TableLayout(n_actions, 1, n_active, 1.0, True).compile().encode
+
+        @inline
+        def encode(tables: Tables, visit: Record) -> bool:
+            valid = find_state(tables, visit)
+            for place in range(per_state):
+                visit.value[place] = tables[0][np.int64(visit.index[0]) + place]
+            return valid
+
+        @inline
+        def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:
+            value = visit.value[k]
+            for other in range(1, n_actions):
+                candidate = visit.value[other * n_active + k]
+                value = candidate if action == other else value
+            return k, value
 
         return EncoderCode(encode, entry)
 

@@ -57,6 +57,10 @@ class Layout:
         """Whether the encoder's `largest_norm` is sure. If not, learning watches ‖φ‖."""
         return True
 
+    def for_vector_lanes(self) -> Layout | None:
+        """A layout that reads the same tables and gives the same φ, for runs in vector lanes; if there is one."""
+        return None
+
     def compile(self) -> EncoderCode:
         raise NotImplementedError
 

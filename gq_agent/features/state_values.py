@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,10 @@ class _StateLayout(AroundLayout):
     @property
     def n_weights_if_few(self) -> int:
         return self.inner.n_weights_if_few
+
+    def for_vector_lanes(self) -> Layout | None:
+        inner = self.inner.for_vector_lanes()
+        return inner and replace(self, inner=inner)
 
     def compile(self) -> EncoderCode:
         code = feature_code(self.inner)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from gq_agent.compiler.exponential import exp_of_negative
 from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Compiled, inline, once
 from gq_agent.policies.policy import Policy, PolicyCode, policy_code
 from gq_agent.schedules import Rate
+
+_CLOSE = 1e-3  # after a step this small, Halley's method is off by less than its cube
 
 
 @once
@@ -125,7 +128,7 @@ def _boltzmann(n_actions: int, masked: bool) -> Compiled:
     def boltzmann(q: Scratch, sigma: float, out: Scratch) -> float:
         """Write softmax(σq), and return Σ exp(σ (q − max q))."""
         if n_actions == 2 and not masked:  # one exponential in place of two
-            odds = math.exp(-sigma * abs(q[0] - q[1]))
+            odds = exp_of_negative(-sigma * abs(q[0] - q[1]))
             total = 1.0 + odds
             out[0] = (1.0 if q[0] > q[1] else odds) / total
             out[1] = (odds if q[0] > q[1] else 1.0) / total
@@ -133,7 +136,7 @@ def _boltzmann(n_actions: int, masked: bool) -> Compiled:
         best = largest(q)
         total = 0.0
         for action in range(n_actions):
-            out[action] = 0.0 if masked and q[action] == -math.inf else math.exp(sigma * (q[action] - best))
+            out[action] = 0.0 if masked and q[action] == -math.inf else exp_of_negative(sigma * (q[action] - best))
             total += out[action]
         for action in range(n_actions):
             out[action] /= total
@@ -173,6 +176,39 @@ class Softmax(Policy):
         return PolicyCode(boltzmann, backup)
 
 
+@once
+def _balance_code(n_actions: int, masked: bool) -> tuple[Compiled, Compiled]:
+    largest, _, _ = _summaries(n_actions, masked)
+
+    @inline
+    def balance(q: Scratch, value: float, policy: Scratch) -> tuple[float, float, float]:
+        """log(Σ π (q − value)₊ / Σ π (value − q)₊) for π ∝ exp(bq), with its first two derivatives in b.
+
+        It is 0 where π·q = value, and unlike π·q itself it is nearly straight.
+        """
+        above = above_1 = above_2 = below = below_1 = below_2 = 0.0
+        for action in range(n_actions):
+            if not masked or q[action] > -math.inf:
+                gap = q[action] - value
+                up, down = policy[action] * max(gap, 0.0), policy[action] * max(-gap, 0.0)
+                above, above_1, above_2 = above + up, above_1 + up * gap, above_2 + up * gap * gap
+                below, below_1, below_2 = below + down, below_1 + down * gap, below_2 + down * gap * gap
+        per_above, per_below = 1.0 / above, 1.0 / below
+        mean_above, mean_below = above_1 * per_above, below_1 * per_below
+        bend = (above_2 * per_above - mean_above * mean_above) - (below_2 * per_below - mean_below * mean_below)
+        return math.log(above * per_below), mean_above - mean_below, bend
+
+    @inline
+    def spread(q: Scratch) -> float:
+        best, widest = largest(q), 0.0
+        for action in range(n_actions):
+            if not masked or q[action] > -math.inf:
+                widest = max(widest, best - q[action])
+        return widest
+
+    return balance, spread
+
+
 @dataclass(frozen=True)
 class Mellowmax(Policy):
     """V̄ = log(mean exp(`tau` · q)) / `tau`, with its maximum-entropy policy (Asadi and Littman 2017)."""
@@ -191,6 +227,7 @@ class Mellowmax(Policy):
     def compile(n_actions: int, masked: bool) -> PolicyCode:
         boltzmann = _boltzmann(n_actions, masked)
         largest, n_allowed, expectation = _summaries(n_actions, masked)
+        balance, spread = _balance_code(n_actions, masked)
 
         @inline
         def backup(q: Scratch, tau: float, out: Scratch) -> float:
@@ -205,22 +242,18 @@ class Mellowmax(Policy):
 
         @inline
         def probabilities(q: Scratch, tau: float, out: Scratch) -> None:
-            """softmax(bq) with π·q = V̄. The root b lies in [0, τ]: Newton's method, kept in a bracket."""
-            value = backup(q, tau, out)
-            low, high = 0.0, tau
-            root = tau / 2
+            """softmax(bq) with π·q = V̄. The root b lies in [0, τ]: Halley's method, kept in a bracket."""
+            value, root, low, high = backup(q, tau, out), 0.0, 0.0, tau
+            for action in range(n_actions):
+                out[action] = q[action] > -math.inf
             for _ in range(100):
+                imbalance, slope, bend = balance(q, value, out)
+                low, high = (low, root) if imbalance > 0 else (root, high)
+                step = -imbalance / max(slope - 0.5 * imbalance * bend / slope, 0.5 * slope)
+                close = abs(step) * slope < _CLOSE and low <= root + step <= high
+                root = root + step if low <= root + step <= high else (low + high) / 2
                 boltzmann(q, root, out)
-                excess = square = 0.0
-                for action in range(n_actions):
-                    if out[action] > 0:
-                        excess += out[action] * (q[action] - value)
-                        square += out[action] * (q[action] - value) ** 2
-                if excess * excess <= 1e-26 * square or high - low <= 1e-14 * high:
+                if close or (high - low) * spread(q) < 1e-13:
                     break
-                low, high = (low, root) if excess > 0 else (root, high)
-                root -= excess / (square - excess * excess)
-                if not low < root < high:
-                    root = (low + high) / 2
 
         return PolicyCode(probabilities, backup)

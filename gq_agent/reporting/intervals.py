@@ -27,7 +27,7 @@ def interval(samples: np.ndarray) -> Interval:
     if n < 2 or not np.isfinite(samples).all():
         return Interval(mean, mean * np.nan, mean * np.nan)
     level = min(1 - 2 * stats.norm.sf(stats.t.isf(0.025, n - 1) * np.sqrt(n / (n - 1))), 0.999)
-    batch = max(2_000_000 // samples.size, 1)
+    batch = max(200_000 // samples.size, 1)
     with np.errstate(over="ignore"):  # the unused standard error of diverged runs
         result = stats.bootstrap(
             (samples,),

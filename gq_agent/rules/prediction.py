@@ -77,6 +77,10 @@ class EmphaticTD(Rule):
     uses_trace = state_values = True
 
     @staticmethod
+    def amplification(gamma: float) -> float:
+        return 1 / max(1 - gamma, 0.01)  # the mean of the follow-on trace
+
+    @staticmethod
     def update(step: Step, theta: Vector, alpha: float) -> float:
         delta, ratio = _td_error(step, theta), step.importance_ratio()
         followon = 1.0 + step.gamma * step.carried

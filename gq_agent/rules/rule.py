@@ -127,6 +127,11 @@ class Rule:
             raise ValueError(f"The name {cls.name!r} is a built-in rule's. Choose another.")
         cls.kinds[_plain(cls.name)] = cls
 
+    @staticmethod
+    def amplification(gamma: float) -> float:
+        """Roughly how many times larger than α δ φ a typical update is. The default α is divided by it."""
+        return 1.0
+
     @classmethod
     def check(cls) -> None:
         """Refuse a declaration that compiled code could not follow."""

@@ -7,40 +7,33 @@ import functools
 import pickle
 import sys
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import cloudpickle
 
-from gq_agent.runs.jobs import Job, Trial, failure
-from gq_agent.runs.trials import run_trials
+from gq_agent.runs.trials import Batch, Outcome, all_failed, run_batch
 from gq_agent.support.fingerprint import LIBRARY
 
 _PATIENCE = 15  # seconds, for the scheduler and then for a first worker
 
 
-class Batch(NamedTuple):
-    job: Job
-    seeds: list[int]
-
-
-def _run_if_same_library(library: str, batch: bytes) -> list[Trial]:
+def _run_if_same_library(library: str, batch: bytes) -> Outcome:
     if library != LIBRARY:
         raise ImportError("its gq-agent differs from this one")
-    return run_trials(*pickle.loads(batch))
+    return run_batch(pickle.loads(batch))
 
 
-def packed(batch: Batch) -> functools.partial[list[Trial]]:
+def packed(batch: Batch) -> functools.partial[Outcome]:
     """A call that runs the batch anywhere. The user's code travels in it, so no worker uses a stale copy."""
-    modules = [sys.modules[name] for name in batch.job.users_modules - {"__main__"} if name in sys.modules]
+    names = {name for job, _ in batch for name in job.users_modules} - {"__main__"}
     with contextlib.ExitStack() as undo:
-        for module in modules:
+        for module in [sys.modules[name] for name in names if name in sys.modules]:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return functools.partial(_run_if_same_library, LIBRARY, cloudpickle.dumps(tuple(batch)))
+        return functools.partial(_run_if_same_library, LIBRARY, cloudpickle.dumps(batch))
 
 
-def on_cluster(batches: list[Batch], scheduler: str) -> Iterator[tuple[str, list[Trial]]]:
+def on_cluster(batches: list[Batch], scheduler: str) -> Iterator[Outcome]:
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
@@ -57,11 +50,11 @@ def on_cluster(batches: list[Batch], scheduler: str) -> Iterator[tuple[str, list
             raise OSError(f"The scheduler at {scheduler} has no workers. Start one: dask worker {scheduler}") from None
         waiting = {client.submit(run, pickle.dumps(packed(batch)), pure=False): batch for batch in batches}
         for future in as_completed(list(waiting), loop=client.loop):
-            job, seeds = waiting.pop(future)
+            batch = waiting.pop(future)
             try:
-                yield job.key, pickle.loads(future.result())
+                yield pickle.loads(future.result())
             except KilledWorker as error:
-                yield job.key, [failure(seed, error) for seed in seeds]
+                yield all_failed(batch, error)
             except (ImportError, AttributeError) as error:
                 raise ImportError(f"A Dask worker was refused: {error}. Install the same gq-agent on each.") from None
             future.release()

@@ -12,8 +12,8 @@ from stable_baselines3.common.monitor import Monitor
 
 from gq_agent.exact.objective import Objective
 from gq_agent.runs.curves import mean_since_last
-from gq_agent.runs.jobs import EVALUATION_EPISODES, EVALUATION_SEEDS, FINISHED, Job, Trial
-from gq_agent.runs.rollouts import play_policy
+from gq_agent.runs.jobs import FINISHED, Job, Trial
+from gq_agent.runs.rollouts import EVALUATION_EPISODES, EVALUATION_SEEDS, play_policy
 
 
 def run_dqn(job: Job, env: gym.Env, seed: int, gamma: float, objective: Objective | None) -> Trial:

@@ -24,11 +24,11 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Options
 from gq_agent.support.files import array_if_named
 from gq_agent.support.fingerprint import LIBRARY, Fingerprint
+from gq_agent.training.cohort import suits_cohort
 from gq_agent.training.learner import Learner
 
 FINISHED, DIVERGED, FAILED = "finished", "diverged", "failed"
 POINTS = 50
-EVALUATION_EPISODES, EVALUATION_SEEDS = 10, 2**32  # evaluation starts from seeds that no training uses
 SNAPSHOT_WEIGHTS = 64  # up to this many, θ is kept at every point without being asked for
 
 
@@ -124,10 +124,15 @@ class Job:
             ]
         )
         self.key, self.users_modules = str(identity), identity.modules
-        self.rough_seconds = 1e-3 + self.steps * (
-            1e-3 if self.algorithm == DQN else 1.5e-7 if wrapping.fusable else 1e-5
-        )
+        self.suits_cohort = self.algorithm != DQN and suits_cohort(state, wrapping)
+        self.rough_seconds = self._rough_seconds(wrapping)
         template.env.close()
+
+    def _rough_seconds(self, wrapping: Wrapping) -> float:
+        """Of one trial, for sharing out the work."""
+        if self.suits_cohort:
+            return 1e-4 + 3e-8 * self.steps + (2e-6 if self.description["fixed_behavior"] else 2e-4) * self.points
+        return 1e-3 + self.steps * (1e-3 if self.algorithm == DQN else 1.5e-7 if wrapping.fusable else 1e-5)
 
     def _describe_env(self) -> str:
         if isinstance(self.env, FiniteMDP):

@@ -1,22 +1,21 @@
-"""Trials as arrays and as tidy CSV."""
+"""Trials as arrays, and the files that they are exported to."""
 
 from __future__ import annotations
 
-import csv
 import functools
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from gq_agent.runs.jobs import FINISHED, Trial, step_grid
 from gq_agent.runs.store import Store, open_store
+from gq_agent.runs.tidy import number_rows, point_lines, text_row, write_csv
 from gq_agent.support.aliases import Json
 from gq_agent.support.files import replacing, to_json
 from gq_agent.support.notation import to_text
-from gq_agent.support.text import inert
 
 LOWER_IS_BETTER = {"J": True, "value_error": True, "regret": True, "return": False}
 _COLUMNS = ("job", "seed", "seeds", "status", "seconds", "error", "step", "settings", "theta")
@@ -29,6 +28,7 @@ class JobResults:
 
     settings: Json
     trials: list[Trial]
+    _curves: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def steps(self) -> np.ndarray:
@@ -44,8 +44,11 @@ class JobResults:
 
     def curves(self, metric: str) -> np.ndarray:
         """Shape (seeds, points)."""
-        missing = np.full(len(self.steps), np.nan)
-        return np.array([trial.curves.get(metric, missing) for trial in self.trials]).reshape(-1, len(missing))
+        if metric not in self._curves:
+            missing = np.full(len(self.steps), np.nan)
+            rows = [trial.curves.get(metric, missing) for trial in self.trials]
+            self._curves[metric] = np.array(rows).reshape(-1, len(missing))
+        return self._curves[metric].copy()
 
     @property
     def thetas(self) -> np.ndarray | None:
@@ -92,26 +95,11 @@ class JobResults:
         return wrong, np.inf if np.isnan(value) else value if LOWER_IS_BETTER[metric] else -value
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, list):
-        value = to_text(value)
-    if isinstance(value, dict):
-        value = " ".join(to_json(value).split()) if value else ""
-    return inert(value)
-
-
 def _as_array(values: list[object]) -> np.ndarray:
     """Numbers where all are, with NaN for none; else text."""
     if all(value is None or isinstance(value, int | float) for value in values):
         return np.array([np.nan if value is None else value for value in values])
     return np.array([to_text(value) for value in values])
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with replacing(path, text=True) as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows(rows)
 
 
 @dataclass
@@ -203,31 +191,27 @@ class Results:
         names, flat = self._setting_names(), [job.flat_settings for job in self.jobs]
         varied = [name for name in names if name == "algorithm" or len({str(each.get(name)) for each in flat}) > 1]
 
-        def runs() -> Iterable[list[object]]:
+        def runs() -> Iterator[bytes]:
             for number, job in enumerate(self.jobs):
-                settings = [_cell(flat[number].get(name)) for name in names]
-                scores = np.transpose(
-                    [score(metric) for metric in metrics for score in (job.final, job.area)]
-                    or np.empty((0, len(job.trials)))
+                labels = text_row([number, *(flat[number].get(name) for name in names)])
+                seconds = [trial.seconds for trial in job.trials]
+                table = np.transpose(
+                    [seconds, *(score(metric) for metric in metrics for score in (job.final, job.area))]
                 )
-                for trial, values in zip(job.trials, scores.tolist(), strict=True):
-                    yield [number, *settings, trial.seed, trial.status, trial.seconds, *values, _cell(trial.error)]
+                for trial, values in zip(job.trials, number_rows(table), strict=False):
+                    error = text_row([trial.error]) if trial.error else b""
+                    yield b"%b,%d,%b,%b,%b\r\n" % (labels, trial.seed, trial.status.encode(), values, error)
 
-        def points() -> Iterable[list[object]]:
+        def points() -> Iterator[bytes]:
             for number, job in enumerate(self.jobs):
-                settings, steps = [_cell(flat[number].get(name)) for name in varied], job.steps.tolist()
-                missing = np.full(len(steps), np.nan)
-                for trial in job.trials:
-                    columns = [trial.curves.get(metric, missing).tolist() for metric in metrics]
-                    yield from (
-                        [number, *settings, trial.seed, *row]
-                        for row in zip(steps, *columns, strict=True)
-                        if trial.curves
-                    )
+                if ran := [place for place, trial in enumerate(job.trials) if trial.curves]:
+                    labels = text_row([number, *(flat[number].get(name) for name in varied)])
+                    curves = np.stack([job.curves(metric)[ran] for metric in metrics], axis=2)
+                    yield from point_lines(labels, [job.trials[place].seed for place in ran], job.steps, curves)
 
         scores = [f"{kind}_{metric}" for metric in metrics for kind in ("final", "area")]
-        _write_csv(folder / "runs.csv", ["job", *names, "seed", "status", "seconds", *scores, "error"], runs())
-        _write_csv(folder / "curves.csv", ["job", *varied, "seed", "step", *metrics], points())
+        write_csv(folder / "runs.csv", ["job", *names, "seed", "status", "seconds", *scores, "error"], runs())
+        write_csv(folder / "curves.csv", ["job", *varied, "seed", "step", *metrics], points())
         with replacing(folder / "results.npz") as file:
             np.savez(file, **self.arrays())  # type: ignore[arg-type]
 

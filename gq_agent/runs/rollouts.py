@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import gymnasium as gym
@@ -14,11 +14,14 @@ from gq_agent.engine.state import AgentState
 from gq_agent.environments.compiled import CompiledEnv, Simulation, Simulator
 from gq_agent.environments.masks import mask_of
 from gq_agent.environments.wrapping import Wrapping
+from gq_agent.exact.objective import Objective
 from gq_agent.features.encoder import Layout, Tables, feature_code
 from gq_agent.features.linear import ALL_VALID, first_best, row_loader
 from gq_agent.support.aliases import Action, Info, Observation
 
 CUT_AFTER = 2_000  # steps, where the environment has no time limit
+EVALUATION_EPISODES, EVALUATION_SEEDS = 10, 2**32  # evaluation starts from seeds that no training uses
+_EXACT_STATES = 64  # up to this many, a policy's expected return is quicker to work out than to sample
 
 
 class Episodes(NamedTuple):
@@ -92,6 +95,21 @@ def play(
         return action if state.actions.first is None else int(action)
 
     return play_policy(choose, env, n_episodes, seed, max_steps, on_step)
+
+
+def greedy_returns(
+    state: AgentState, env: gym.Env, objective: Objective | None, thetas: np.ndarray, seeds: Sequence[int]
+) -> np.ndarray:
+    """The mean return of each θ's greedy policy, or NaN for state values. `state` supplies the features."""
+    if state.settings.rule.state_values:
+        return np.full(len(thetas), np.nan)
+    if objective and objective.mdp.n_states <= _EXACT_STATES:
+        return objective.greedy_returns(thetas, objective.time_limit or CUT_AFTER)
+    twin, means = state.reseeded(state.seed), []
+    for theta, seed in zip(thetas, seeds, strict=True):
+        twin.weights.theta[:] = theta
+        means.append(play(twin, env, EVALUATION_EPISODES, EVALUATION_SEEDS + seed).returns.mean())
+    return np.array(means)
 
 
 def play_policy(

@@ -9,18 +9,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from gq_agent.runs.cluster import Batch, on_cluster, packed
-from gq_agent.runs.jobs import Job, Trial, failure
+from gq_agent.compiler.abreast import ABREAST
+from gq_agent.runs.cluster import on_cluster, packed
+from gq_agent.runs.jobs import Job
 from gq_agent.runs.results import Results
 from gq_agent.runs.store import open_store
-from gq_agent.runs.trials import run_trials
+from gq_agent.runs.trials import Batch, Order, Outcome, all_failed, run_batch
 from gq_agent.support import checks, limits
 from gq_agent.support.progress import progress_bar
 
-_BATCH_SECONDS = 0.25
+_BATCH_SECONDS = 0.25  # what an interruption may cost
+_COHORT_SECONDS = 30.0  # or this, where only that fills a cohort's vector lanes
 _WORTH_WORKERS = 1.0  # seconds of work; starting them takes about that long
-
-Finished = Iterator[tuple[str, list[Trial]]]
 
 
 def seed_list(seeds: int | Sequence[int], first: int = 0) -> Sequence[int]:
@@ -48,20 +48,42 @@ def run_jobs(
     distinct = {job.key: job for job in jobs}
     with open_store(path) as store:
         store.add_jobs({key: job.description for key, job in distinct.items()})
-        missing = [(job, sorted(set(seeds) - store.done(key))) for key, job in distinct.items()]
+        missing = [Order(job, sorted(set(seeds) - store.done(key))) for key, job in distinct.items()]
         n_missing = sum(len(todo) for _, todo in missing)
         if workers is None and sum(job.rough_seconds * len(todo) for job, todo in missing) < _WORTH_WORKERS:
             n_workers = 1
-        batches = []
-        for job, todo in missing:
-            size = max(min(int(_BATCH_SECONDS / job.rough_seconds), math.ceil(n_missing / (4 * n_workers))), 1)
-            batches += [Batch(job, todo[start : start + size]) for start in range(0, len(todo), size)]
+        batches = _batches(missing, n_workers)
         with progress_bar("Runs", n_missing, progress, delay=2.0) as show:
             n_done = 0
-            for key, trials in on_cluster(batches, scheduler) if scheduler else _on_cores(batches, n_workers):
-                store.add_trials(key, trials)
-                show(n_done := n_done + len(trials))
+            for outcome in on_cluster(batches, scheduler) if scheduler else _on_cores(batches, n_workers):
+                store.add_trials(outcome)
+                show(n_done := n_done + sum(len(trials) for _, trials in outcome))
         return Results.read(store, path, [job.key for job in jobs], seeds, n_missing)
+
+
+def _batch_size(job: Job, n_runs: int, n_workers: int) -> int:
+    size = min(int(_BATCH_SECONDS / job.rough_seconds), math.ceil(n_runs / (4 * n_workers - 3)))
+    if job.suits_cohort:
+        size = min(math.ceil(max(size, 1) / ABREAST) * ABREAST, math.ceil(n_runs / n_workers))
+        size = min(size, int(_COHORT_SECONDS / job.rough_seconds))
+    return max(size, 1)
+
+
+def _batches(orders: list[Order], n_workers: int) -> list[Batch]:
+    """A job's seeds share a batch with the next job's, so that step sizes can run together too."""
+    n_runs, room = sum(len(seeds) for _, seeds in orders), 0
+    batches: list[Batch] = []
+    for job, seeds in orders:
+        size, start = _batch_size(job, n_runs, n_workers), 0
+        room = min(room, size) if job.suits_cohort else 0
+        while start < len(seeds):
+            if not room:
+                batches.append([])
+                room = size
+            taken = seeds[start : start + room]
+            batches[-1].append(Order(job, taken))
+            start, room = start + len(taken), room - len(taken)
+    return batches
 
 
 def _leave_with(parent: int) -> None:
@@ -75,15 +97,15 @@ def _leave_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _numbered(number: int, run: Callable[[], list[Trial]]) -> tuple[int, list[Trial]]:
+def _numbered(number: int, run: Callable[[], Outcome]) -> tuple[int, Outcome]:
     return number, run()
 
 
-def _on_cores(batches: list[Batch], n_workers: int) -> Finished:
+def _on_cores(batches: list[Batch], n_workers: int) -> Iterator[Outcome]:
     import joblib
     from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-    def run(chosen: dict[int, Batch]) -> Iterator[tuple[int, list[Trial]]]:
+    def run(chosen: dict[int, Batch]) -> Iterator[tuple[int, Outcome]]:
         pool = joblib.Parallel(
             n_workers,
             return_as="generator_unordered",
@@ -95,18 +117,19 @@ def _on_cores(batches: list[Batch], n_workers: int) -> Finished:
         return pool(joblib.delayed(_numbered)(number, packed(batch)) for number, batch in list(chosen.items()))
 
     if n_workers == 1:
-        yield from ((job.key, run_trials(job, seeds)) for job, seeds in batches)
+        yield from map(run_batch, batches)
         return
     left = dict(enumerate(batches))
     while left:
         try:
-            for number, trials in run(left):
-                yield left.pop(number)[0].key, trials
+            for number, outcome in run(left):
+                del left[number]
+                yield outcome
         except TerminatedWorkerError:
             # Some trial killed its process. Run those that were under way one by one, to blame only it.
-            for job, seeds in [left.pop(number) for number in list(left)[:n_workers]]:
-                for seed in seeds:
-                    try:
-                        yield job.key, dict(run({0: Batch(job, [seed])}))[0]
-                    except TerminatedWorkerError:
-                        yield job.key, [failure(seed, RuntimeError("its process died"))]
+            under_way = [order for number in list(left)[:n_workers] for order in left.pop(number)]
+            for single in ([Order(job, [seed])] for job, seeds in under_way for seed in seeds):
+                try:
+                    yield dict(run({0: single}))[0]
+                except TerminatedWorkerError:
+                    yield all_failed(single, RuntimeError("its process died"))

@@ -6,7 +6,7 @@ import contextlib
 import json
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +49,8 @@ class Store:
                 "INSERT OR IGNORE INTO jobs VALUES (?, ?)", [(key, to_json(each)) for key, each in descriptions.items()]
             )
 
-    def add_trials(self, key: str, trials: list[Trial]) -> None:
+    def add_trials(self, by_job: Iterable[tuple[str, list[Trial]]]) -> None:
+        keyed = [(key, trial) for key, trials in by_job for trial in trials]
         rows = [
             (
                 key,
@@ -61,7 +62,7 @@ class Store:
                 ",".join(trial.curves),
                 np.array(list(trial.curves.values()), "<f8").tobytes(),
             )
-            for trial in trials
+            for key, trial in keyed
         ]
         with self._connection:
             self._connection.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
@@ -69,7 +70,7 @@ class Store:
                 "INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?)",
                 [
                     (key, trial.seed, trial.thetas.astype("<f8").tobytes())
-                    for trial in trials
+                    for key, trial in keyed
                     if trial.thetas is not None
                 ],
             )

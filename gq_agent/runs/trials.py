@@ -1,35 +1,113 @@
-"""Running trials, and recording their curves."""
+"""Running a batch of trials: in cohorts where they can be, else one by one."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import time
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gq_agent.engine.state import AgentState
-from gq_agent.engine.weights import norm
+from gq_agent.engine import workspace
+from gq_agent.engine.weights import has_diverged
 from gq_agent.environments.making import exact_model
 from gq_agent.environments.wrapping import Wrapping
 from gq_agent.exact.objective import Objective
-from gq_agent.runs.curves import mean_since_last, with_running_minimum
-from gq_agent.runs.jobs import DIVERGED, EVALUATION_EPISODES, EVALUATION_SEEDS, FINISHED, Job, Trial, failure
+from gq_agent.runs.jobs import DIVERGED, FINISHED, Job, Trial, failure
 from gq_agent.runs.names import DQN
-from gq_agent.runs.rollouts import play
+from gq_agent.runs.recording import Recorder
+from gq_agent.runs.rollouts import greedy_returns
 from gq_agent.support.errors import DivergenceError
-from gq_agent.training.diagnostics import omega_of
+from gq_agent.training.cohort import Cohort, Recruits
 from gq_agent.training.driver import Observer, drive
 from gq_agent.training.learner import Learner
+from gq_agent.training.single_stream import SingleStream
 
-_BUFFERED_WEIGHTS = 100_000
+
+class Order(NamedTuple):
+    job: Job
+    seeds: list[int]
 
 
-def run_trials(job: Job, seeds: list[int]) -> list[Trial]:
+Batch: TypeAlias = list[Order]
+Outcome: TypeAlias = list[tuple[str, list[Trial]]]  # each job's key, with trials of it
+
+
+class _Work(NamedTuple):
+    """An order, ready to run."""
+
+    job: Job
+    seeds: list[int]
+    learner: Learner  # that has not learnt yet
+    objective: Objective | None
+
+
+def all_failed(batch: Batch, error: BaseException) -> Outcome:
+    return [(job.key, [failure(seed, error) for seed in seeds]) for job, seeds in batch]
+
+
+def run_batch(batch: Batch) -> Outcome:
     """A trial depends on its job and its seed alone, not on the others in its batch."""
-    try:
-        template = job.template()
-        shared_objective = template.objective()
-    except Exception as error:
-        return [failure(seed, error) for seed in seeds]
+    outcome: Outcome = []
+    cohorts: dict[Hashable, list[tuple[_Work, Recruits]]] = collections.defaultdict(list)
+    for job, seeds in batch:
+        try:
+            learner = job.template()
+            work = _Work(job, seeds, learner, learner.objective())
+            if recruits := _recruits(work):
+                cohorts[recruits.kind(), job.steps, job.interval].append((work, recruits))
+            else:
+                outcome.append((job.key, _run_one_by_one(work)))
+        except Exception as error:
+            outcome += all_failed([Order(job, seeds)], error)
+    for members in cohorts.values():
+        try:
+            outcome += list(_run_cohort(members))
+        except Exception:  # such as the user's own code raising. Alone, only the runs that are to blame fail.
+            outcome += [(work.job.key, _run_one_by_one(work)) for work, _ in members]
+    return outcome
+
+
+def _recruits(work: _Work) -> Recruits | None:
+    if not work.job.suits_cohort:
+        return None
+    learner = work.learner.reseeded(work.learner.env, 0)
+    stream = learner.open_stream(restart=True)
+    learner.state.plan_run(work.job.steps, restart=True)
+    return Recruits(stream, work.seeds) if isinstance(stream, SingleStream) and stream.fused else None
+
+
+class _Stopwatch(Observer):
+    """CPU time from the first step on, and so without compiling."""
+
+    def start(self) -> None:
+        self._started = time.thread_time()
+
+    def finish(self, cut_short: bool) -> None:
+        self.seconds = time.thread_time() - self._started
+
+
+def _run_cohort(members: list[tuple[_Work, Recruits]]) -> Iterator[tuple[str, list[Trial]]]:
+    first, stopwatch = members[0][0].job, _Stopwatch()
+    cohort = Cohort([recruits for _, recruits in members], first.steps)
+    recorders = [
+        Recorder(recruits.state, cohort.status[place], cohort.vectors[place], work.objective, bool(work.job.snapshots))
+        for (work, recruits), place in zip(members, cohort.places, strict=True)
+    ]
+    drive(cohort, cohort, first.steps, first.interval, [stopwatch, *recorders])
+    seconds = max(stopwatch.seconds - sum(each.measuring_seconds for each in recorders), 0.0) / len(cohort.status)
+    for (work, _), recorder, place in zip(members, recorders, cohort.places, strict=True):
+        trials = _trials(work, recorder, cohort.status[place], cohort.vectors[place, 0], seconds)
+        # Any fault but divergence is an error, which a run by itself puts into words.
+        for number in np.flatnonzero(~np.isin(cohort.faults[place], (0, workspace.DIVERGED))):
+            (trials[number],) = _run_one_by_one(work._replace(seeds=[work.seeds[number]]))
+        yield work.job.key, trials
+
+
+def _run_one_by_one(work: _Work) -> list[Trial]:
+    job, seeds, template, shared_objective = work
     reusable = Wrapping.of(template.env).fusable  # a seeded reset is sure to erase all of its past
     trials = []
     for seed in seeds:
@@ -38,9 +116,8 @@ def run_trials(job: Job, seeds: list[int]) -> list[Trial]:
             model = None if reusable or not objective else exact_model(learner.env)
             if objective and model and model[0].fingerprint != objective.mdp.fingerprint:  # such as a random map
                 objective = learner.objective()
-            trials.append(
-                _run_dqn(job, learner, objective) if job.algorithm == DQN else _run_linear(job, learner, objective)
-            )
+            run = _run_dqn if job.algorithm == DQN else _run_alone
+            trials.append(run(_Work(job, [seed], learner, objective)))
             if not reusable:
                 learner.env.close()
         except Exception as error:
@@ -48,90 +125,41 @@ def run_trials(job: Job, seeds: list[int]) -> list[Trial]:
     return trials
 
 
-def _run_dqn(job: Job, learner: Learner, objective: Objective | None) -> Trial:
+def _run_dqn(work: _Work) -> Trial:
     from gq_agent.runs.dqn import run_dqn  # imports torch
 
-    return run_dqn(job, learner.env, learner.seed, learner.state.settings.gamma, objective)
+    return run_dqn(work.job, work.learner.env, work.learner.seed, work.learner.state.settings.gamma, work.objective)
 
 
-class _Recorder(Observer):
-    """The curves of one trial. Exact measurements wait, so that many are made in one go."""
-
-    def __init__(self, state: AgentState, objective: Objective | None, snapshots: bool) -> None:
-        self._state, self._objective = state, objective
-        self._totals: list[tuple[float, ...]] = []
-        self._waiting: list[tuple[np.ndarray, np.ndarray | None]] = []
-        self._measured: list[dict[str, np.ndarray]] = []
-        self.thetas: list[np.ndarray] | None = [] if snapshots else None
-        self.seconds, self._resumed = 0.0, 0.0  # of learning alone
-
-    def start(self) -> None:
-        self._record()
-        self._resumed = time.thread_time()
-
-    def pause(self, at_point: bool) -> bool:
-        if at_point:
-            self._record()
-        return True
-
-    def finish(self, cut_short: bool) -> None:
-        self.seconds += time.thread_time() - self._resumed
-        if cut_short:
-            self._record()
-
-    def _record(self) -> None:
-        weights, objective = self._state.weights, self._objective
-        episodes, theta = weights.episodes, weights.theta
-        self._totals.append(
-            (weights.steps, weights.clock["td_error_sum"], episodes["count"], episodes["return_sum"], norm(theta))
-        )
-        if self.thetas is not None:
-            self.thetas.append(theta.copy())
-        if objective:
-            omega = omega_of(self._state)
-            self._waiting.append((theta.copy(), None if omega is None else omega.copy()))
-            if objective.adaptive or len(self._waiting) * (len(theta) + len(objective.mdp.pair)) > _BUFFERED_WEIGHTS:
-                paused = time.thread_time()
-                self._measure()
-                self._resumed += time.thread_time() - paused
-
-    def _measure(self) -> None:
-        if self._objective and self._waiting:
-            thetas, omegas = zip(*self._waiting, strict=True)
-            all_omegas = None if omegas[0] is None else np.array(omegas)
-            self._measured.append(self._objective.measure(np.array(thetas), all_omegas, self._state.exploration))
-            self._waiting = []
-
-    def curves(self) -> dict[str, np.ndarray]:
-        self._measure()
-        steps, errors, episodes, returns, norms = np.transpose(self._totals)
-        names = self._measured[0] if self._measured else ()
-        exact = {name: np.concatenate([part[name] for part in self._measured]) for name in names}
-        return with_running_minimum(exact) | {
-            "theta_norm": norms,
-            "td_error": mean_since_last(errors, steps),
-            "return": mean_since_last(returns, episodes),
-        }
-
-
-def _run_linear(job: Job, learner: Learner, objective: Objective | None) -> Trial:
-    state, overflowed = learner.state, False
-    stream, recorder = learner.open_stream(restart=True), _Recorder(state, objective, bool(job.snapshots))
+def _run_alone(work: _Work) -> Trial:
+    job, state, stopwatch = work.job, work.learner.state, _Stopwatch()
+    stream, status, vectors = work.learner.open_stream(restart=True), state.weights.status_array, state.weights.stored
+    recorder = Recorder(state, status, vectors[None], work.objective, bool(job.snapshots))
     state.plan_run(job.steps, restart=True)
-    try:
-        drive(stream, job.steps, job.interval, [recorder])
-    except DivergenceError:
-        overflowed = True
-    curves, greedy_return = recorder.curves(), np.nan
-    if not state.settings.rule.state_values:
-        greedy_return = float(
-            play(state, learner.env, EVALUATION_EPISODES, EVALUATION_SEEDS + state.seed).returns.mean()
+    with contextlib.suppress(DivergenceError):  # the curves show where it stopped
+        drive(stream, state, job.steps, job.interval, [stopwatch, recorder])
+    return _trials(work, recorder, status, vectors[:1], max(stopwatch.seconds - recorder.measuring_seconds, 0.0))[0]
+
+
+def _trials(work: _Work, recorder: Recorder, status: np.ndarray, thetas: np.ndarray, seconds: float) -> list[Trial]:
+    job, seeds, learner, objective = work
+    curves, steps, snapshots = recorder.results(len(job.grid))
+    scores = greedy_returns(learner.state, learner.env, objective, thetas, seeds)
+    # A run that overflowed stays in every mean, with what its last finite weights give.
+    stopped = steps < job.grid
+    overflowed = stopped[:, -1]
+    unknown = stopped | (np.isnan(curves["return"]) & overflowed[:, None])
+    curves["return"] = np.where(unknown, scores[:, None], curves["return"])
+    verdicts = np.where(overflowed | has_diverged(status), DIVERGED, FINISHED).tolist()
+    by_run = np.stack(list(curves.values()), axis=1)
+    return [
+        Trial(
+            seed,
+            verdicts[number],
+            seconds,
+            float(scores[number]),
+            dict(zip(curves, by_run[number], strict=True)),
+            thetas=None if snapshots is None else snapshots[number],
         )
-    thetas, missing = np.array(recorder.thetas) if recorder.thetas else None, len(job.grid) - len(curves["return"])
-    if overflowed:  # the run stays in every mean, with what its last finite weights give
-        curves["return"][-1] = greedy_return
-        curves["return"][np.isnan(curves["return"])] = greedy_return
-        curves = {name: np.pad(values, (0, missing), "edge") for name, values in curves.items()}
-        thetas = None if thetas is None else np.pad(thetas, ((0, missing), (0, 0)), "edge")
-    status = DIVERGED if overflowed or state.weights.diverged else FINISHED
-    return Trial(state.seed, status, recorder.seconds, greedy_return, curves, thetas=thetas)
+        for number, seed in enumerate(seeds)
+    ]

@@ -212,7 +212,7 @@ class SavedModel:
         return stored
 
     def _weights(self, names: tuple[str, ...], size: int) -> Weights:
-        weights = Weights(names, size)
+        weights = Weights.zeros(names, size)
         for name in names:
             if (vector := checks.finite_array(name, self._arrays[f"vectors.{name}"], (size,), _LARGEST)).any():
                 weights.assign(name, vector)

@@ -111,7 +111,7 @@ def _refitted(state: AgentState, data: Transitions) -> AgentState:
     twin.schema, run = state.schema, OfflineRun(twin, data, cautious=state.coverage is not None)
     stream, n_steps = run.fit() if not state.fit or state.fit.method == FIT else run.passes(state.fit.iterations)
     twin.plan_run(n_steps, restart=True)
-    drive(stream, n_steps, n_steps, [])
+    drive(stream, stream.lanes.state, n_steps, n_steps, [])
     return twin
 
 

@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 
 from gq_agent.support import checks
 from gq_agent.support.aliases import SB3, Options
-from gq_agent.training.driver import Observer
+from gq_agent.training.driver import AgentStream, Observer
+from gq_agent.training.events import BetweenEvents, are_periodic
+from gq_agent.training.single_stream import SingleStream
 
 Model: TypeAlias = Any  # the public agent, which lies above this layer
 
@@ -48,6 +50,12 @@ class Callbacks:
         self.any = bool(given)
         self.per_step = bool(self._objects or self._functions)
         self._locals: Options = {}
+
+    def quickened(self, stream: AgentStream) -> AgentStream:
+        """`stream`, or one that skips the steps at which no callback does anything."""
+        if isinstance(stream, SingleStream) and self._objects and not self._functions and are_periodic(self._objects):
+            return BetweenEvents(stream, self._objects)
+        return stream
 
     def begin(self, **names: object) -> None:
         agent = self._agent

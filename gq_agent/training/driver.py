@@ -19,12 +19,27 @@ OnStep: TypeAlias = Callable[[Options], bool]  # takes Stable-Baselines3's local
 
 
 class Stream(Protocol):
-    """Where transitions come from: an environment, a vector of them, or logged data."""
-
-    lanes: Lanes
+    """Where transitions come from: an environment, a vector of them, logged data, or a cohort's environments."""
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         """Make at least `n_steps` transitions. False if `on_step` stopped it."""
+
+
+class AgentStream(Stream, Protocol):
+    """A stream that feeds one agent."""
+
+    lanes: Lanes
+
+
+class Timetable(Protocol):
+    """What is due at which step: an agent's state, or a cohort."""
+
+    knot: int  # the step at which `pass_knot` is next due
+
+    @property
+    def steps(self) -> int: ...
+
+    def pass_knot(self) -> None: ...
 
 
 class Observer:
@@ -53,25 +68,29 @@ class Progress(Observer):
 
 
 def drive(
-    stream: Stream, stop: int, interval: int, observers: Sequence[Observer], on_step: OnStep | None = None
+    stream: Stream,
+    timetable: Timetable,
+    stop: int,
+    interval: int,
+    observers: Sequence[Observer],
+    on_step: OnStep | None = None,
 ) -> None:
     """Advance to step `stop`. The points of the curves are the multiples of `interval`, and the last step."""
-    state, weights = stream.lanes.state, stream.lanes.weights
     stream.advance(0, on_step)
     for observer in observers:
         observer.start()
-    chunk, going, steps = 256, True, weights.steps
+    chunk, going, steps = 256, True, timetable.steps
     try:
         while going and steps < stop:
-            if steps >= state.knot:
-                state.pass_knot()
+            if steps >= timetable.knot:
+                timetable.pass_knot()
             point = min(steps - steps % interval + interval, stop)
-            size = min(point, state.knot, steps + chunk) - steps
+            size = min(point, timetable.knot, steps + chunk) - steps
             started = time.perf_counter()
             going = stream.advance(size, on_step)
             seconds = time.perf_counter() - started
             chunk = max(min(8 * chunk, int(size * _CHUNK_SECONDS / max(seconds, 1e-7))), 16)
-            steps = weights.steps
+            steps = timetable.steps
             at_point = steps >= point or not going
             for observer in observers:
                 going = observer.pause(at_point) and going

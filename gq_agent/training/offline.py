@@ -23,7 +23,7 @@ from gq_agent.rules.q_learning import QLearning
 from gq_agent.settings import describe_array
 from gq_agent.support import checks
 from gq_agent.training.dataset_stream import DatasetStream
-from gq_agent.training.driver import OnStep, Stream
+from gq_agent.training.driver import AgentStream, OnStep
 
 FIT, PASSES = "least-squares", "passes"
 _BOUNDS_ROWS = 4_096
@@ -102,7 +102,7 @@ class OfflineRun:
             self._restricted[id(linear)] = experience, coverage
         return self._restricted[id(linear)]
 
-    def passes(self, epochs: int | None) -> tuple[Stream, int]:
+    def passes(self, epochs: int | None) -> tuple[AgentStream, int]:
         state, epochs = self._state, epochs or self._data.default_epochs
         if callable(state.settings.target_policy):
             raise ValueError("Passes over logged data cannot follow a function as the target policy. Give a table.")
@@ -127,7 +127,7 @@ class OfflineRun:
         )
         return habits, habits.rarity(coverage.rows(data.next_observations, linear.reader, experience.next_rows))
 
-    def fit(self) -> tuple[Stream, int]:
+    def fit(self) -> tuple[AgentStream, int]:
         """Where least squares diverges, as it can off-policy, a guarded agent makes passes instead."""
         state, data, experience, settings = self._state, self._data, self._experience, self._state.settings
         target = settings.target_policy

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gq_agent.compiler.jit import Native
 from gq_agent.data.transitions import SHARED_ARRAY
 from gq_agent.engine import loops
 from gq_agent.engine.lanes import Lanes
@@ -35,8 +36,13 @@ class OwnLoop:
         self.lanes, self._state, self._actions = lanes, lanes.state, lanes.state.actions
         self._shape, self._needs_next_action = lanes.plain_shape, lanes.spec.rule.needs_next_action
         self._inbox = [row.reshape(self._shape) if self._shape else row for row in lanes.inbox]
-        self._n_heads = len(self._actions.heads)
         self._choices = np.tile(self._actions.head_starts, 2)  # a's, then a′'s
+        # Python reads and writes one number far sooner through a memoryview than through NumPy.
+        self._steps, one_head = (
+            lanes.weights.status_array["clock"]["steps"].view(np.int64).data,
+            len(self._choices) == 2,
+        )
+        self._sides: Native = self._choices.data if one_head else self._choices.reshape(2, -1)
         self._acted_on: Observation = None  # the observation whose row `act` left in the inbox
         self._shared: Observation = None  # the last that came as both s and s′
         self._bind()
@@ -48,7 +54,7 @@ class OwnLoop:
 
     def _keep_to_schedule(self) -> None:
         state = self._state
-        if state.weights.steps >= state.knot:
+        if self._steps[0] >= state.knot:
             state.pass_knot()
         if state.linear is not self._linear:
             self._bind()
@@ -94,17 +100,17 @@ class OwnLoop:
         next_action: Action,
     ) -> None:
         choice = self._actions.choice(action)
-        self._choices[0 if self._n_heads == 1 else slice(self._n_heads)] = choice
+        self._sides[0] = choice
         if not (isinstance(reward, _REALS) or (type(reward) is int and abs(reward) < 2**63)):
             reward = float(checks.finite_array("reward", reward, ()))
-        if not (_is_flag(terminated) and _is_flag(truncated)):
+        if not (type(terminated) is type(truncated) is bool or (_is_flag(terminated) and _is_flag(truncated))):
             raise TypeError(
                 f"terminated and truncated must be True or False, not {checks.brief((terminated, truncated))}"
             )
         if self._needs_next_action and not terminated:
             if next_action is None:
                 raise ValueError(f"{self.lanes.spec.rule.title} needs next_action: choose it with act(next_obs) first")
-            self._choices[self._n_heads :] = self._actions.choice(next_action)
+            self._sides[1] = self._actions.choice(next_action)
         self._keep_to_schedule()
         if isinstance(observation, _MUTABLE) and _share_memory(observation, next_observation):
             self._deliver_changed_in_place(observation, mask)

@@ -29,16 +29,18 @@ class SingleStream:
     """One environment: in the fused loop where that is faithful, else one compiled call a step."""
 
     def __init__(self, env: gym.Env, state: AgentState) -> None:
-        self.env, self._wrapping, settings = env, Wrapping.of(env), state.settings
-        self._compiled, self._actions = self._wrapping.compiled, state.actions
-        # Learning from the observations under a feature wrapper lets the fused loop stand in for it.
-        direct = self._compiled and not (callable(settings.behavior_policy) or callable(settings.target_policy))
-        inner = self._wrapping.unwrapped_features(state.linear) if direct else None
-        self._wrapper = self._wrapping.features if inner else None
+        self.env, self.wrapping, settings = env, Wrapping.of(env), state.settings
+        self._compiled, self._actions = self.wrapping.compiled, state.actions
+        # Learning from the observations under a feature wrapper saves making its own: the fused loop stands in for
+        # it, or else the environment inside it is stepped.
+        own_functions = callable(settings.behavior_policy) or callable(settings.target_policy)
+        direct = (self._compiled or self.wrapping.features is env) and not own_functions
+        inner = self.wrapping.unwrapped_features(state.linear) if direct else None
+        self._wrapper = self.wrapping.features if inner else None
         self.lanes = Lanes(state, 1, settings.action_masks, linear=inner if self._wrapper else None)
         # Whether the compiled state alone gives the lane's row.
-        self._in_step = bool(inner and inner.reader.is_own_row and not settings.action_masks)
-        self.fused = self._in_step and self._wrapping.fusable
+        self._in_step = bool(self._compiled and inner and inner.reader.is_own_row and not settings.action_masks)
+        self.fused = self._in_step and self.wrapping.fusable
         self.started = False
 
     def start(self, seed: int | None) -> None:
@@ -50,13 +52,17 @@ class SingleStream:
             raise (TypeError(OLD_API) if "'seed'" in str(error) else error) from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(OLD_API)
-        self._deliver(*result)
+        self._deliver(self._raw(result[0]), result[1])
         self.lanes.check_first_observation()
         self.started = True
 
+    def _raw(self, observation: Observation) -> Observation:
+        """What the lanes read, where `env` has just returned `observation`."""
+        return self._wrapper.raw_observation if self._wrapper else observation
+
     def _deliver(self, observation: Observation, info: Info, terminal: bool = False) -> None:
         mask = mask_of(self.env, info) if self.lanes.spec.masks_supplied and not terminal else None
-        self.lanes.deliver(0, self._wrapper.raw_observation if self._wrapper else observation, mask, terminal)
+        self.lanes.deliver(0, observation, mask, terminal)
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         try:
@@ -68,7 +74,7 @@ class SingleStream:
             raise
 
     def _fuse(self, base: CompiledEnv, n_steps: int) -> bool:
-        arguments = base.simulation, self._wrapping.time_limit or NEVER, n_steps
+        arguments = base.simulation, self.wrapping.time_limit or NEVER, n_steps
         if fault := self.lanes.bind(loops.fused, (base.simulator,), *arguments)(*arguments):
             raise self.lanes.error(fault)
         self._catch_up()
@@ -91,15 +97,16 @@ class SingleStream:
 
     def _catch_up(self) -> None:
         """Tell Python's side where the compiled environment has got to."""
-        for limit in self._wrapping.limits:
+        for limit in self.wrapping.limits:
             limit._elapsed_steps = self.lanes.workspace.lanes["episode_length"].item()
 
     def _step(self, n_steps: int, on_step: OnStep | None) -> bool:
         lanes, env, actions, first_action = self.lanes, self.env, self._actions, self._actions.first
         choose = lanes.bind(loops.first_action, (), False)
         learn = lanes.bind(loops.single_step, (), 0.0, False, False)
-        step, inbox = env.step, lanes.inbox[0]
-        shape = None if self._wrapper else lanes.plain_shape
+        bypassed = self._wrapper is env and not on_step
+        step, inbox = (self._wrapper.env if self._wrapper and bypassed else env).step, lanes.inbox[0]
+        shape = None if self._wrapper and not bypassed else lanes.plain_shape
         copied = inbox.reshape(shape) if shape else inbox
         if self._in_step and self._compiled:
             lanes.deliver(0, self._compiled.observe())
@@ -118,7 +125,7 @@ class SingleStream:
             elif shape == () and type(observation) in INTEGERS:
                 inbox[0] = observation
             else:
-                self._deliver(observation, info, terminated)
+                self._deliver(observation if bypassed else self._raw(observation), info, terminated)
             try:
                 choice = learn(reward, terminated, truncated)
             except (TypeError, ValueError):
@@ -129,7 +136,7 @@ class SingleStream:
                 if on_step:
                     info = info | ending_info(observation, terminated)
                 observation, reset_info = env.reset()
-                self._deliver(observation, reset_info)
+                self._deliver(self._raw(observation), reset_info)
                 choice = choose(False)
             if on_step and choice >= 0:
                 going = on_step(

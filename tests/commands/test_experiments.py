@@ -189,9 +189,9 @@ def test_format_1_still_opens_and_others_are_refused():
 
 
 def test_text_stays_text_in_csv():
-    from gq_agent.runs.results import _cell
+    from gq_agent.runs.tidy import text_row
 
-    assert [_cell(value) for value in ("=1+1", "@x", -1.5, "plain")] == ["'=1+1", "'@x", -1.5, "plain"]
+    assert text_row(["=1+1", "@x", -1.5, "plain", "a,b"]) == b"'=1+1,'@x,-1.5,plain,\"a,b\""
 
 
 def test_baird_side_by_side():

@@ -6,7 +6,7 @@ import pytest
 import suite
 from helpers import DATA, Unknown, eight_states, logged, own_loop, scalars
 
-from gq_agent import Agent, DivergenceError, GreedyGQAgent, QLearningAgent, make_env, train
+from gq_agent import Agent, DivergenceError, FiniteMDP, GreedyGQAgent, QLearningAgent, make_env, train
 
 
 def unstable():
@@ -132,3 +132,12 @@ def test_a_quick_part_of_the_suite(family, number):
     verdict = suite.judge(family, number, seeds=3, algorithms=("greedy-gq", "q-learning"))
     assert verdict.beyond[0] == 0
     assert verdict.as_good or verdict.beyond[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_episodes_that_end_by_chance_do_not_inflate_undiscounted_values(seed):
+    """Every step pays 1 and ends the episode with probability 0.02, so every value is 50."""
+    state, action, after, ends = np.indices((20, 4, 20, 2)).reshape(4, -1)
+    outcomes = state, action, after, np.where(ends, 0.02, 0.98) / 20, np.ones(len(ends)), ends
+    agent = GreedyGQAgent(FiniteMDP.from_outcomes(20, 4, outcomes), gamma=1, seed=seed).learn(1_000_000)
+    assert agent.q_values(np.arange(20)).max(axis=1).mean() == pytest.approx(50, rel=0.5)

@@ -218,3 +218,15 @@ def test_a_sparse_array_costs_its_active_features_and_learns_the_same():
         assert state_of(agent).linear.encoder.layout.n_active == 2
         np.testing.assert_allclose(agent.theta[[7, 150_000]], narrow.theta, atol=1e-12)
         assert agent.objective().value(agent.theta) == pytest.approx(narrow.objective().value(narrow.theta))
+
+
+@pytest.mark.parametrize("n_actions", [2, 3, 18])
+def test_the_mellowmax_policy_has_the_mellowmax_value(n_actions):
+    rng = np.random.default_rng(0)
+    scales = 10 ** rng.uniform(-3, 6, (5_000, 1))
+    q = scales * rng.standard_normal((5_000, n_actions))
+    q[::7, 0], q[::5, -1] = -np.inf, q[::5, 1]
+    policy, value = probabilities(Mellowmax(5), q), backup(Mellowmax(5), q)[0]
+    gaps = np.where(policy > 0, q - value[:, None], 0.0) / scales
+    np.testing.assert_allclose((policy * gaps).sum(axis=1), 0, atol=1e-8)
+    assert not policy[::7, 0].any()

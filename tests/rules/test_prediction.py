@@ -69,3 +69,10 @@ def test_feature_maps_functions_and_saving():
     loaded = Agent.load("model")
     assert type(loaded) is ValuePredictor
     assert loaded.values([-0.5, 0.0]) == predictor.values([-0.5, 0.0])
+
+
+def test_emphatic_td_learns_with_its_default_step_size():
+    """Its updates are about 1 / (1 − γ) times the size of TD's."""
+    predictor = ValuePredictor("Garnet", algorithm="emphatic-td", gamma=0.95, seed=0).learn(200_000)
+    truth = predictor.env.unwrapped.mdp.policy_values(np.full((30, 4), 0.25), 0.95)
+    np.testing.assert_allclose(predictor.values(np.arange(30)), truth, rtol=0.03)

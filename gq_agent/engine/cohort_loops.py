@@ -1,0 +1,177 @@
+"""The kernels that advance a cohort: independent runs of one kind, each with weights and an environment of its own.
+
+Both are made of the moves in `step.py`, so a run gets the numbers that it would get alone. A run that meets a
+fault keeps it in its `fault` and stands still, while the others go on.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gq_agent.compiler.abreast import ABREAST, LANES, collect, each_lane, one_lane, room_for, spread
+from gq_agent.compiler.intrinsics import Scratch, scratch
+from gq_agent.compiler.jit import Compiled, Native, Record, inline, kernel
+from gq_agent.compiler.references import by_reference
+from gq_agent.engine.loops import fused_steps
+from gq_agent.engine.status import status_type
+from gq_agent.engine.step import step_code
+from gq_agent.engine.workspace import LANE, Spec, Workspace
+from gq_agent.environments.compiled import Simulation, Simulator
+from gq_agent.features.encoder import Tables
+
+
+def member_type(spec: Spec) -> np.dtype:
+    """The small parts of a run's `Workspace`. In vector lanes its weights are among them."""
+    parts: list = [
+        ("fault", "i8"),
+        ("status", status_type(1), (1,)),
+        ("lanes", LANE, (1,)),
+        ("visits", spec.visit_type, (2,)),
+    ]
+    if spec.in_lanes:
+        parts.append(("vectors", "f8", (len(spec.rule.vectors), spec.layout.n_weights_if_few)))
+    return np.dtype(parts, align=True)
+
+
+def world_type(simulation: Simulation) -> np.dtype:
+    """The parts of a `Simulation` that each run has to itself."""
+    parts = {"rng": simulation.rng, "state": simulation.state, "observation": simulation.observation}
+    return np.dtype([(name, part.dtype, part.shape) for name, part in parts.items()], align=True)
+
+
+class Shared(NamedTuple):
+    tables: Tables
+    fixed: np.ndarray
+    parameters: Native  # the environment's
+    time_limit: int
+
+
+@inline
+def _workspace(member: Record, shared: Shared, vectors: np.ndarray, traces: Native) -> Workspace:
+    unused: Native = None  # a member has no inbox and no rings
+    status, lanes, visits = member.status, member.lanes, member.visits
+    return Workspace(
+        status, vectors, shared.tables, shared.fixed, lanes, visits, traces, unused, unused, unused, unused
+    )
+
+
+@kernel
+def in_turn(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compiled:
+    """One run after another. `vectors` and `traces` have a row for each."""
+    advance = fused_steps(spec, simulator)
+
+    def run(
+        members: np.ndarray, worlds: np.ndarray, shared: Shared, vectors: np.ndarray, traces: np.ndarray, n_steps: int
+    ) -> None:
+        for number in range(len(members)):
+            member, world = members[number], worlds[number]
+            if not member.fault:
+                work = by_reference(_workspace(member, by_reference(shared), vectors[number], traces[number]))
+                simulation = by_reference(Simulation(world.state, shared.parameters, world.rng, world.observation))
+                member.fault = advance(work, simulation, shared.time_limit, n_steps)
+
+    return run
+
+
+# What the agents and the environments of `in_lanes` tell each other: a row of `ABREAST` floats for each.
+_ACTION, _REWARD, _TERMINATED, _NEEDS_DETOUR, _ENDED, _MAIL = (row * ABREAST for row in range(6))
+
+
+@inline
+def _any_needs_detour(mail: Scratch, n_vectors: int) -> bool:
+    found = False
+    for lane in range(n_vectors * LANES):
+        found |= mail[_NEEDS_DETOUR + lane] != 0
+    return found
+
+
+def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, Compiled, Compiled]:
+    """See, act and learn, each as `one_lane` and `each_lane` take it."""
+    n_actions, commits, moves = spec.layout.n_actions, spec.rule.needs_next_action, step_code(spec)
+    see, act, prepare, learn, choose_next = moves.see, moves.act, moves.prepare, moves.learn, moves.choose_next
+
+    @inline
+    def begin(member: Record, shared: Shared, in_haste: bool) -> Workspace:
+        # s is always the first visit and s′ the second, so that every lane finds them in the same place.
+        member.lanes[0].visit, member.status[0].in_haste, member.status[0].needs_detour = 0, in_haste, False
+        return _workspace(member, shared, member.vectors, None)
+
+    @inline
+    def look(member: Record, lane: int, shared: Shared, world: Record, side: int) -> bool:
+        observe(world.state, shared.parameters, world.observation)
+        member.visits[side].row[0] = world.observation[0]
+        fault = see(by_reference(_workspace(member, shared, member.vectors, None)), side, False)
+        if fault:
+            member.fault = fault
+        return True
+
+    @inline
+    def choose(member: Record, lane: int, shared: Shared, mail: Scratch) -> bool:
+        action = act(by_reference(begin(member, shared, False)), 0, scratch(n_actions))
+        member.fault = member.fault or min(action, 0)
+        mail[_ACTION + lane] = member.fault or action
+        return True
+
+    @inline
+    def improve(member: Record, lane: int, shared: Shared, mail: Scratch, in_haste: bool) -> bool:
+        work, q, stopped = by_reference(begin(member, shared, in_haste)), scratch(n_actions), member.fault != 0
+        terminated, truncated = mail[_TERMINATED + lane] != 0, work.lanes[0].episode_length + 1 >= shared.time_limit
+        fault = choose_next(work, 0, q, terminated) if commits else 0
+        prepare(work, work.visits[0], q)
+        fault = fault or learn(work, 0, q, mail[_REWARD + lane], terminated, truncated)
+        work.status[0].clock.draws += 1
+        last_action = member.visits[0].action[0]  # a policy that holds its action looks for it in the second visit
+        member.visits[0] = member.visits[1]
+        member.visits[1].action[0] = last_action
+        if in_haste:
+            needs_detour = (work.status[0].needs_detour != 0) | (fault != 0)
+            mail[_NEEDS_DETOUR + lane] = needs_detour & (not stopped)
+            return not (needs_detour | stopped)
+        member.fault, mail[_ENDED + lane] = fault, (terminated or truncated) and not fault
+        return True
+
+    return look, choose, improve
+
+
+@kernel
+def in_lanes(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compiled:
+    """Each run in a vector lane of its own. An observation is a state's number, and an action has one head.
+
+    Choosing and learning are arithmetic, which the lanes do together. The environments and the features look things
+    up in tables, which is quicker one run at a time.
+    """
+    reset, step, observe = simulator.code()
+    look, choose, improve = _lane_moves(spec, observe)
+    room_size = room_for(member_type(spec))
+
+    def run(members: np.ndarray, all_worlds: np.ndarray, whole_shared: Shared, n_steps: int) -> None:
+        shared, room, mail = by_reference(whole_shared), scratch(room_size), scratch(_MAIL)
+        for first in range(0, len(members), ABREAST):
+            n_members, worlds = min(len(members) - first, ABREAST), all_worlds[first:]
+            n_vectors = (n_members + LANES - 1) // LANES
+            for lane in range(n_vectors * LANES):  # spare lanes hold copies of the last run, which nobody reads
+                number = min(lane, n_members - 1)
+                spread(room, lane, members[first + number])
+                one_lane(look, members, room, lane, (shared, worlds[number], 0))
+            for _ in range(n_steps):
+                each_lane(choose, members, room, n_vectors, (shared, mail))
+                for lane in range(n_members):
+                    world, action = worlds[np.uint64(lane)], np.int64(mail[_ACTION + lane])
+                    if action >= 0:
+                        reward, terminated = step(world.state, action, shared.parameters, world.rng)
+                        mail[_REWARD + lane], mail[_TERMINATED + lane] = reward, bool(terminated)
+                for lane in range(n_members):
+                    one_lane(look, members, room, lane, (shared, worlds[np.uint64(lane)], 1))
+                each_lane(improve, members, room, n_vectors, (shared, mail, True))
+                for lane in range(n_members if _any_needs_detour(mail, n_vectors) else 0):
+                    if mail[_NEEDS_DETOUR + lane]:
+                        one_lane(improve, members, room, lane, (shared, mail, False))
+                        if mail[_ENDED + lane]:
+                            reset(worlds[lane].state, shared.parameters, worlds[lane].rng)
+                            one_lane(look, members, room, lane, (shared, worlds[lane], 0))
+            for lane in range(n_members):
+                collect(room, lane, members[first + lane])
+
+    return run

@@ -1,0 +1,134 @@
+"""Runs that are made together end where each would alone."""
+
+import csv
+import runpy
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import ROOT, random_mdp
+from numba import njit
+
+from gq_agent import Agent, CompiledEnv, Dynamics, FiniteMDP, Objective, ValuePredictor, make_env, sweep, uniform
+from gq_agent.engine import cohort_loops
+from gq_agent.training import cohort
+
+STEPS = 600
+MOMENTUM = runpy.run_path(str(ROOT / "examples" / "own_rule.py"))["MomentumGreedyGQ"]
+
+
+@pytest.fixture
+def lanes_used(monkeypatch):
+    """Even little work goes to vector lanes. The list gains an entry for each cohort that does."""
+    used, factory = [], cohort_loops.in_lanes
+    monkeypatch.setattr(cohort, "_STEPS_WORTH_LANES", 1)
+    monkeypatch.setattr(cohort_loops, "in_lanes", lambda *constants: used.append(1) or factory(*constants))
+    return used
+
+
+def swept(env, grid, seeds, **settings):
+    return sweep(env, grid, seeds, STEPS, points=3, workers=1, snapshots=True, pictures=False, **settings).results.jobs
+
+
+def ending_mdp():
+    rng = np.random.default_rng(0)
+    features = rng.standard_normal((5, 2, 3)) / 2
+    defaults = {"features": features, "state_features": features[:, 0]}
+    moves = rng.dirichlet(np.ones(5), (5, 2))
+    return FiniteMDP(moves, rng.standard_normal((5, 2)), terminal=[4], time_limit=7, defaults=defaults)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("MDP3", {}),
+        ("MDP3", {"algorithm": MOMENTUM}),
+        (ending_mdp(), {"trace_decay": 0}),  # with the guard, and ε-greedy
+        (ending_mdp(), {"algorithm": "sarsa", "trace_decay": 0}),
+        (ending_mdp(), {"algorithm": "tdc", "target_policy": [0.3, 0.7], "behavior_policy": "uniform"}),
+    ],
+)
+def test_lanes_agree_with_learn(env, settings, lanes_used):
+    """37 runs fill one block of lanes and part of a vector of the next."""
+    (job,) = swept(env, None, 37, **settings)
+    assert lanes_used
+    kind = ValuePredictor if settings.get("algorithm") == "tdc" else Agent
+    for seed in (0, 13, 36):
+        alone = kind(env, seed=seed, **settings).learn(STEPS)
+        np.testing.assert_allclose(job.thetas[seed, -1], alone.theta, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("env", "settings"), [("Baird", {}), ("Garnet", {}), ("Garnet", {"trace_decay": 0.5})])
+def test_runs_in_turn_agree_with_learn(env, settings):
+    """Garnet's defaults centre the rewards, which Python does for each run between stretches."""
+    (job,) = swept(env, None, 3, **settings)
+    alone = Agent(env, seed=2, **settings).learn(STEPS)
+    np.testing.assert_array_equal(job.thetas[2, -1], alone.theta)
+    objective, epsilon = alone.objective(), alone._learner.state.exploration
+    assert job.curves("J")[2, -1] == pytest.approx(objective.measure(alone.theta[None], None, epsilon)["J"][0])
+
+
+def test_step_sizes_share_lanes_and_one_that_diverges_stops_no_other(lanes_used):
+    sizes = [0.01, 1e9, "linear:0.1", "power:0.5"]
+    jobs = swept("MDP3", {"alpha": sizes}, 3)
+    assert len(lanes_used) == 1
+    assert [job.count("diverged") for job in jobs] == [0, 3, 0, 0]
+    for job, alpha in zip(jobs, sizes, strict=True):
+        (alone,) = swept("MDP3", {"alpha": [alpha]}, [1], logdir="alone")
+        for metric in job.metrics:
+            np.testing.assert_allclose(job.curves(metric)[1], alone.curves(metric)[0], rtol=1e-12)
+        assert np.isfinite(job.thetas).all()
+    assert len(lanes_used) == 1
+
+
+def test_results_do_not_depend_on_the_workers():
+    one, two = (sweep("MDP3", None, 9, STEPS, f"logs{n}", workers=n, pictures=False).results.jobs[0] for n in (1, 2))
+    np.testing.assert_array_equal(one.thetas, two.thetas)
+
+
+@njit
+def _reset(state, parameters, rng):
+    state[0] = uniform(rng) < 0.5
+
+
+@njit
+def _step(state, action, parameters, rng):
+    return np.nan if state[0] else 1.0, False
+
+
+@njit
+def _observe(state, parameters, out):
+    out[0] = state[0]
+
+
+def test_a_bad_reward_fails_only_its_own_runs():
+    env = CompiledEnv(Dynamics(_reset, _step, _observe), spaces.Discrete(2), 2, [0])
+    (job,) = swept(env, None, 8, algorithm="q-learning")
+    starts = [env.reset(seed=seed)[0] for seed in range(8)]
+    assert 0 < sum(starts) < 8
+    assert [trial.status == "failed" for trial in job.trials] == [start == 1 for start in starts]
+    assert "The reward at step 1 is nan" in job.trials[starts.index(1)].error
+
+
+def test_the_greedy_return_of_a_small_mdp_is_its_expectation():
+    mdp = random_mdp(3)
+    theta = np.random.default_rng(0).standard_normal(mdp.rewards.size)
+    actions = Agent(mdp, theta0=theta).predict(np.arange(mdp.n_states))[0]
+    values = np.zeros(mdp.n_states)
+    for _ in range(9):
+        values = mdp.action_values(values, 1.0)[np.arange(mdp.n_states), actions]
+    assert Objective(mdp).greedy_returns(theta[None], 9) == pytest.approx([mdp.initial @ values])
+
+
+def test_the_csv_files_hold_every_digit_and_infinities():
+    """With γ = 1, a policy that stays in state 0 has infinite regret; Q-learning has no tracking error."""
+    mdp = FiniteMDP([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], [[-1, -1], [0, 0]], [1, 0], [1], time_limit=5)
+    report = sweep(make_env(mdp), {"algorithm": ["greedy-gq", "q-learning"]}, 2, 50, points=2, gamma=1, pictures=False)
+    with (report.folder / "curves.csv").open(newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    arrays = report.results.arrays()
+    assert np.isinf(arrays["regret"]).any()
+    assert np.isnan(arrays["tracking_error"][1]).all()
+    assert [(row["job"], row["seed"], row["step"]) for row in rows[2:4]] == [("0", "0", "50"), ("0", "1", "0")]
+    for metric in report.results.metrics:
+        np.testing.assert_array_equal([float(row[metric]) for row in rows], arrays[metric].ravel())
