@@ -8,10 +8,12 @@ as with a loop of unknown length inside, the loop stays scalar and gives the sam
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 from gq_agent.compiler.jit import IS_CONSTANT, Native
@@ -19,6 +21,12 @@ from gq_agent.compiler.jit import IS_CONSTANT, Native
 LANES = 8  # float64 lanes in the widest vectors. A loop should cover a multiple of this.
 ABREAST = 32  # the records that one scratch space holds: several vectors, so that one need not wait for the last
 _WORD = ir.IntType(64)
+
+
+@functools.cache
+def has_wide_vectors() -> bool:
+    """Whether a vector holds four floats or more. With two, lanes were measured to gain nothing."""
+    return "+avx2" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
 
 
 def room_for(record_type: np.dtype) -> int:

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, scratch
-from gq_agent.compiler.jit import Native, Record, once, with_methods
+from gq_agent.compiler.jit import Compiled, Native, Record, inline, once, with_methods
+from gq_agent.compiler.simd import load, plus, store, times
 from gq_agent.engine.detours import detour_code
 from gq_agent.engine.workspace import OVERFLOW, Workspace
 from gq_agent.features.encoder import Layout, feature_code
 
 _SMALLEST_SCALE = 1e-150
+_SUMS = 32
 
 
 class VectorTypes(NamedTuple):
@@ -25,11 +27,39 @@ class VectorTypes(NamedTuple):
     vector: type
 
 
+@inline
+def _long_dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Many running sums, so that no addition waits for the last."""
+    sums, whole, total = scratch(_SUMS), len(first) - len(first) % _SUMS, 0.0
+    for lane in range(_SUMS):
+        sums[lane] = 0.0
+    for start in range(0, whole, _SUMS):
+        store(sums, 0, plus(load(sums, 0, _SUMS), times(load(first, start, _SUMS), load(second, start, _SUMS))))
+    for lane in range(_SUMS):
+        total += sums[lane]
+    for index in range(whole, len(first)):
+        total += first[index] * second[index]
+    return total
+
+
+@once
+def _short_dot(size: int) -> Compiled:
+    @inline
+    def dot(first: np.ndarray, second: np.ndarray) -> float:
+        total = 0.0
+        for index in range(size):
+            total += first[index] * second[index]
+        return total
+
+    return dot
+
+
 @once
 def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...], in_lanes: bool) -> VectorTypes:
     code, n_actions, head_share = feature_code(layout), layout.n_actions, 1 / n_heads
     dot, add, action_values, any_lazy = code.dot, code.add, code.action_values, any(lazy)
     known_size, detour = layout.n_weights_if_few, detour_code(in_lanes)
+    dot_all = _short_dot(known_size) if known_size else _long_dot
 
     @with_methods
     class Features(NamedTuple):
@@ -127,10 +157,7 @@ def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...], in_lanes:
                 q[action] *= self.factor()
 
         def dot_array(self, weights: np.ndarray) -> float:
-            stored, total = self.work.vectors[self.number], 0.0
-            for index in range(known_size or len(stored)):
-                total += stored[index] * weights[index]
-            return total * self.factor()
+            return dot_all(self.work.vectors[self.number], weights) * self.factor()
 
         def add_to_array(self, weights: np.ndarray, amount: float) -> None:
             stored, amount = self.work.vectors[self.number], amount * self.factor()

@@ -48,7 +48,8 @@ def _gram(linear: LinearQ, rows: np.ndarray, choices: np.ndarray, counts: np.nda
     for part in (slice(start, start + length) for start in range(0, len(rows), length)):
         phi, used = linear.matrix(rows[part], choices[part])
         phi = phi.toarray() if sparse.issparse(phi) and 10 * phi.nnz > np.prod(phi.shape) else phi
-        block = sparse.coo_array(phi.T @ (phi * counts[part, None]))
+        phi = phi * np.sqrt(counts[part, None])  # BLAS multiplies an array by its own transpose in half the time
+        block = sparse.coo_array(phi.T @ phi)
         total += sparse.csr_array((block.data, (used[block.row], used[block.col])), shape=total.shape)
     return total
 

@@ -52,6 +52,8 @@ class Recorder(Observer):
 
     def _explorations(self) -> np.ndarray:
         """Each run's ε or σ. One that has stopped is at an earlier step than the rest."""
+        if not (self._objective and self._objective.adaptive):
+            return np.zeros(len(self._status))
         steps, which = np.unique(self._status["clock"]["steps"], return_inverse=True)
         return np.array([self._state.exploration_at(step) for step in steps.tolist()])[which]
 

@@ -85,6 +85,8 @@ class Fingerprint:
             if os.path.isfile(value):  # noqa: PTH113  (unlike Path.is_file, it takes any text)
                 with Path(value).open("rb") as file:
                     self._write(hashlib.file_digest(file, "sha256").digest())
+        elif isinstance(value, np.ndarray) and value.dtype.names:  # the bytes between its fields may be anything
+            self._add({name: value[name] for name in value.dtype.names})
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             self._write(value.dtype.str, value.shape)
             self._digest.update(value.tobytes())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gq_agent.compiler.abreast import has_wide_vectors
 from gq_agent.engine import centering, cohort_loops
 from gq_agent.engine.cohort_loops import Shared
 from gq_agent.engine.state import AgentState, first_draws
@@ -64,7 +65,7 @@ class Recruits(NamedTuple):
 
 def _spec_for(alone: Spec, n_runs: int, n_steps: int) -> Spec:
     spec, held = alone._replace(sampled=False), alone.layout.for_vector_lanes()
-    worth_it = n_runs >= _FEWEST_IN_LANES and n_runs * n_steps >= _STEPS_WORTH_LANES
+    worth_it = has_wide_vectors() and n_runs >= _FEWEST_IN_LANES and n_runs * n_steps >= _STEPS_WORTH_LANES
     branches_freely = spec.traced or spec.masked or len(spec.heads) > 1
     return spec._replace(layout=held, in_lanes=True) if held and worth_it and not branches_freely else spec
 

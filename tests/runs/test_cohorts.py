@@ -22,6 +22,7 @@ def lanes_used(monkeypatch):
     """Even little work goes to vector lanes. The list gains an entry for each cohort that does."""
     used, factory = [], cohort_loops.in_lanes
     monkeypatch.setattr(cohort, "_STEPS_WORTH_LANES", 1)
+    monkeypatch.setattr(cohort, "has_wide_vectors", lambda: True)
     monkeypatch.setattr(cohort_loops, "in_lanes", lambda *constants: used.append(1) or factory(*constants))
     return used
 
@@ -78,6 +79,12 @@ def test_step_sizes_share_lanes_and_one_that_diverges_stops_no_other(lanes_used)
         for metric in job.metrics:
             np.testing.assert_allclose(job.curves(metric)[1], alone.curves(metric)[0], rtol=1e-12)
         assert np.isfinite(job.thetas).all()
+    assert len(lanes_used) == 1
+
+
+def test_many_step_sizes_make_one_cohort(lanes_used):
+    """Each job builds the environment's tables anew, and they must be seen to be the same."""
+    swept("MDP3", {"alpha": np.linspace(0.001, 0.1, 30).tolist()}, 1)
     assert len(lanes_used) == 1
 
 
