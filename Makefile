@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --env MDP3
 
-.PHONY: run test test-bounds lint check-install check-export benchmark benchmark-learning benchmark-peers
+.PHONY: run docs tutorial test test-bounds lint check-install check-export benchmark benchmark-learning benchmark-peers
 
 run: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+
+# The manual and the reference, as a site: open build/site/index.html.
+docs: .venv/.installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
+
+# Runs docs/tutorial.py, and writes the notebook and the page with its output.
+tutorial: .venv/.installed-dev
+	$(BIN)/python docs/run_tutorial.py
 
 # An index out of range in compiled code raises here, where it would otherwise pass unseen.
 test-bounds: .venv/.installed-dev

@@ -44,9 +44,13 @@ def compare(
 ) -> Report:
     """Run each algorithm on the same seeds, and report means, intervals and differences from the first.
 
-    `algorithms` are names or `Rule`s. `settings` are the agents'; each algorithm takes those that it has. θ is
-    kept at every point if `snapshots`, and by default up to 64 weights. Given a list as `alpha`, each algorithm
-    tries every value on as many other seeds, and is reported at the one with the best area under the curve.
+    Arguments that are not listed here are as for `sweep`.
+
+    Args:
+        algorithms: Names of rules, `Rule` classes, or "dqn".
+        alpha: The step size. Given a list, each algorithm tries every value on as many other seeds, and is reported
+            at the one with the best area under the curve.
+        **settings: Arguments of `Agent`. Each algorithm takes those that it has.
     """
     listed = algorithms if isinstance(algorithms, list | tuple) else [algorithms]
     found = {name_of(algorithm): algorithm for algorithm in map(find_algorithm, listed)}  # type: ignore[arg-type]

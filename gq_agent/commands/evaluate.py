@@ -36,10 +36,20 @@ def evaluate(
     env_options: Options | None = None,
     algorithm: RuleLike | None = None,
 ) -> Json:
-    """The greedy policy's return, for a run's folder or a model file.
+    """Play the greedy policy, and return a summary with its mean `return` and that one's 95% interval.
 
-    Where the state is a grid or has two dimensions, `policy.png` goes beside the model, or into a new
-    folder under `logdir`. `gif` is where to record one episode. `algorithm` is needed only for a rule of your own.
+    Where the state is a grid or has two dimensions, the policy is drawn too.
+
+    Args:
+        run: A run's folder, or a model file.
+        env: Where to play. By default, where the run learnt.
+        episodes: How many.
+        seed: That of the first episode.
+        max_steps: Where to cut an episode. By default at its time limit, or else after 2,000 steps.
+        gif: Where to record one episode.
+        logdir: Put `policy.png` in a new folder here, and not beside the model.
+        env_options: Arguments of the environment.
+        algorithm: Needed only for a rule of your own.
     """
     from gq_agent.reporting.policy_map import draw_policy
 

@@ -44,10 +44,23 @@ def sweep(
 ) -> Report:
     """Run every combination of the values in `grid`, for each seed, skipping the runs that are stored.
 
-    `grid` maps "algorithm", agent settings, or else options of the environment, to lists of values; `settings`
-    are fixed ones. θ is kept at every point if `snapshots`, and by default up to 64 weights. All sweeps
-    of an environment share `logdir/sweep_ENV/results.sqlite`; the other files there describe the last.
-    `pictures=False` saves the time of drawing, which is most of a small sweep's.
+    All sweeps of an environment share `logdir/sweep_ENV/results.sqlite`. The other files there describe the last.
+
+    Args:
+        env: Whatever `make_env` takes.
+        grid: A list of values for each of "algorithm", some agent settings, or options of the environment.
+        seeds: How many, counting from `first_seed`; or the seeds themselves.
+        steps: The length of each run.
+        logdir: The folder in which the sweep's folder is made.
+        first_seed: See `seeds`.
+        points: How many points each curve has, after step 0.
+        workers: The number of processes. By default one for each core, if the work repays starting them.
+        scheduler: The address of a Dask scheduler, to run there instead.
+        env_options: Arguments of the environment that are the same in all runs.
+        progress: Whether to show a progress bar.
+        snapshots: Whether to keep θ at every point. By default it is kept up to 64 weights.
+        pictures: False saves the time of drawing, which can be most of a small sweep's.
+        **settings: Arguments of `Agent` that are the same in all runs.
     """
     axes: dict[str, list] = {
         name: [value] for name, value in {"algorithm": "greedy-gq", **settings}.items() if value is not None

@@ -63,10 +63,24 @@ def train(
 ) -> Json:
     """Train one agent in a new folder under `logdir`, and return a summary.
 
-    `settings` are the agent's. With `resume`, a run goes on in its own folder: to its planned end, or
-    for `steps` more. With `dataset`, it learns offline, as `Agent.learn_offline` does; for a CSV or Parquet file,
-    `table_options` are the arguments of `Transitions.from_table`. Divergence and
-    interruption are results, named by the summary's `status`.
+    The summary's `status` is "finished", "diverged" or "interrupted". `first` and `last` hold each logged number,
+    and `folder`, `model` and `picture` say where the files are.
+
+    Args:
+        env: Whatever `make_env` takes.
+        algorithm: A rule's name, or a `Rule`. By default "greedy-gq".
+        steps: How many to learn for.
+        seed: As for `Agent`. By default one is drawn, and recorded.
+        logdir: The folder in which the run's folder is made.
+        resume: An earlier run, which goes on in its own folder: to its planned end, or for `steps` more.
+        dataset: Logged data to learn from, as `Agent.learn_offline` does, or the path of a CSV or Parquet file.
+        epochs: Passes over `dataset`, in place of the fit.
+        env_options: Arguments of the environment.
+        log_interval: Steps between logged points. By default a run has 200.
+        checkpoint_seconds: How often the model is saved.
+        progress: Whether to show a progress bar.
+        table_options: For a file as `dataset`, the arguments of `Transitions.from_table`.
+        **settings: Arguments of `Agent`.
     """
     steps = checks.optional_count("steps", steps)
     checks.optional_count("epochs", epochs)

@@ -131,6 +131,7 @@ class CompiledEnv(gym.Env):
 
     @property
     def state(self) -> np.ndarray:
+        """A copy of the simulator's state. Assign to this to set it."""
         return self.simulation.state.copy()
 
     @state.setter

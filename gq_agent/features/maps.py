@@ -69,7 +69,16 @@ def _subsets(sides: np.ndarray, n_tilings: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Tiles(FeatureMap):
-    """`n_tilings` shifted grids of `n_tiles` a side, from `low` to `high`. None suits the space."""
+    """Tile coding: several grids over the observations, each a little shifted. Each grid has one active tile.
+
+    An argument that is left out is chosen to suit the space.
+
+    Args:
+        n_tilings: How many grids.
+        n_tiles: Tiles along each side: one number, or one for each dimension.
+        low: The grids' lower corner. Bounds that are given never move; others follow the observations.
+        high: Their upper corner.
+    """
 
     name = "tiles"
     n_tilings: int | None = None

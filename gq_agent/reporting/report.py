@@ -24,7 +24,14 @@ class Table:
 
 @dataclass
 class Report:
-    """`summary` holds the figures, as `--json` prints them; `tables` and `notes` say them to a person."""
+    """What `compare`, `sweep` and `reproduce` return. Printing it gives its tables, as Markdown.
+
+    Attributes:
+        folder: Where its files are.
+        results: Every run's curves.
+        summary: The figures, as `--json` prints them.
+        pictures: The files that were drawn.
+    """
 
     folder: Path
     results: Results

@@ -27,7 +27,7 @@ class Vector(Weights, Protocol):
         """vector += amount · direction."""
 
     def scale(self, factor: float) -> None:
-        """vector *= factor. This visits every weight, unless the rule lists the vector as `lazy`."""
+        """`vector *= factor`. This visits every weight, unless the rule lists the vector as `lazy`."""
 
     def plus(self, amount: float, other: Vector) -> Weights:
         """vector + amount · other, to read. Nothing is copied."""
@@ -37,7 +37,7 @@ class Trace(Direction, Protocol):
     """The eligibility trace e, which is 0 at the start of an episode. With λ = 0 it costs nothing."""
 
     def decay(self, factor: float) -> None:
-        """e *= factor. Call it once a step, before adding."""
+        """`e *= factor`. Call it once a step, before adding."""
 
     def add(self, amount: float) -> None:
         """e += amount · φ."""
@@ -50,10 +50,15 @@ class Trace(Direction, Protocol):
 
 
 class Backup(Protocol):
-    """The target policy at s′, under some weights."""
+    """The target policy at s′, under some weights.
 
-    value: float  # V̄(s′)
-    gradient: Direction  # φ̂′ = ∇V̄(s′)
+    Attributes:
+        value: V̄(s′).
+        gradient: φ̂′ = ∇V̄(s′).
+    """
+
+    value: float
+    gradient: Direction
 
     def gradient_beyond_trace(self) -> Direction:
         """φ̂′ − c, where c = λ Σₐ b(a|s′) π(a|s′) φ(s′,a) is the part that a tree-backup trace will cover."""
@@ -63,19 +68,33 @@ class Backup(Protocol):
 
 
 class Step(Protocol):
-    """One transition (s, a, r, s′). For state values, φ(s,a) is x(s)."""
+    """One transition (s, a, r, s′). For state values, φ(s,a) is x(s).
+
+    Attributes:
+        reward: r.
+        discount: γ′: 0 if the step terminated, else γ.
+        gamma: γ.
+        trace_decay: λ.
+        q: θ·φ, before the update.
+        phi: φ(s,a).
+        next_phi: φ(s′,a′), if the rule `needs_next_action`; x(s′) for state values.
+        trace: The eligibility trace e.
+        count: How many transitions came before this one.
+        carried: What the episode's last step passed to `carry`; 0 at its first.
+        correcting: False while the guard runs the rule without ω.
+    """
 
     reward: float
-    discount: float  # γ′: 0 if the step terminated, else γ
+    discount: float
     gamma: float
-    trace_decay: float  # λ
-    q: float  # θ·φ, before the update
-    phi: Direction  # φ(s,a)
-    next_phi: Direction  # φ(s′,a′), if the rule `needs_next_action`; x(s′) for state values
+    trace_decay: float
+    q: float
+    phi: Direction
+    next_phi: Direction
     trace: Trace
-    count: int  # how many transitions came before this one
-    carried: float  # what the episode's last step passed to `carry`; 0 at its first
-    correcting: bool  # False while the guard runs the rule without ω
+    count: int
+    carried: float
+    correcting: bool
 
     def backup(self, weights: Weights) -> Backup:
         """V̄(s′) and its gradient."""
@@ -99,22 +118,36 @@ class Rule:
     `update(step, *vectors, *rates, *constants)` is a static method that numba compiles. It takes a `Step`, then
     the declared names in that order, changes the vectors, and returns the TD error. Each rate and constant
     becomes a keyword of `Agent`, each vector an entry of `agent.vectors` and of the saved model.
+
+    Attributes:
+        name: For `--algo`. By default the class's own.
+        title: For tables and legends.
+        vectors: θ comes first, and is what acts. The others start at 0.
+        lazy: Vectors, other than θ, that `scale` should shrink in constant time.
+        rates: Step sizes, with each default as a share of α.
+        constants: Other numbers, with their defaults. A default that is an int makes a count.
+        uses_trace: Whether λ may be above 0.
+        needs_next_action: Whether a′ is chosen before the update, as in SARSA.
+        state_values: Whether it learns V(s), in a `ValuePredictor`.
+        guarded: Whether the guard sets `beta` and `regularization` where the user sets neither.
+        cache_key: If there is one, the machine code is kept on disk.
+        revisit: Like `update`. After every `batch_size` transitions it gets as many of them again, drawn with
+            replacement.
     """
 
-    name: ClassVar[str]  # for `--algo`; by default the class's own
-    title: ClassVar[str]  # for tables and legends
-    vectors: ClassVar[tuple[str, ...]] = ("theta",)  # θ comes first, and is what acts. The others start at 0.
-    lazy: ClassVar[tuple[str, ...]] = ()  # vectors, other than θ, that `scale` should shrink in constant time
-    rates: ClassVar[Mapping[str, float]] = {"alpha": 1.0}  # step sizes, with each default as a share of α
-    constants: ClassVar[Mapping[str, float]] = {}  # with their defaults. A default that is an int makes a count.
-    uses_trace: ClassVar[bool] = False  # whether λ may be above 0
+    name: ClassVar[str]
+    title: ClassVar[str]
+    vectors: ClassVar[tuple[str, ...]] = ("theta",)
+    lazy: ClassVar[tuple[str, ...]] = ()
+    rates: ClassVar[Mapping[str, float]] = {"alpha": 1.0}
+    constants: ClassVar[Mapping[str, float]] = {}
+    uses_trace: ClassVar[bool] = False
     needs_next_action: ClassVar[bool] = False
-    state_values: ClassVar[bool] = False  # whether it learns V(s), in a `ValuePredictor`
-    guarded: ClassVar[bool] = False  # whether the guard sets `beta` and `regularization` where the user sets neither
-    cache_key: ClassVar[str | None]  # if there is one, the machine code is kept on disk
+    state_values: ClassVar[bool] = False
+    guarded: ClassVar[bool] = False
+    cache_key: ClassVar[str | None]
 
     update: ClassVar[Callable[..., float]]
-    # Like `update`. After every `batch_size` transitions it gets as many of them again, drawn with replacement.
     revisit: ClassVar[Callable[..., float] | None] = None
 
     kinds: ClassVar[dict[str, type[Rule]]] = {}

@@ -104,6 +104,8 @@ def _as_array(values: list[object]) -> np.ndarray:
 
 @dataclass
 class Results:
+    """The runs of an experiment. `jobs` has an entry for each combination of settings."""
+
     path: Path
     jobs: list[JobResults]
     n_new: int = 0  # runs that this call made, and did not find stored
