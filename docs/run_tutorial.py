@@ -9,6 +9,12 @@ from nbclient import NotebookClient
 from nbconvert import MarkdownExporter
 
 DOCS = Path(__file__).parent
+CAPTIONS = (
+    "On MDP3, J falls a hundredfold while the TD error levels off",
+    "On Baird's problem, Q-learning's J and weights grow without bound, and Greedy-GQ's J falls",
+    "Mountain Car's values and greedy actions, over position and speed",
+    "The returns of three algorithms rise from −200 to about −100",
+)
 
 
 def executed():
@@ -17,6 +23,8 @@ def executed():
         client = NotebookClient(notebook, kernel_name="python3", record_timing=False, coalesce_streams=True)
         client.execute(cwd=folder)
     for number, cell in enumerate(notebook.cells):
+        if "outputs" in cell:  # a progress bar leaves empty HTML behind
+            cell.outputs = [output for output in cell.outputs if "text/html" not in output.get("data", ())]
         cell.id = f"cell-{number}"  # else they are random, and every line of the file changes
     notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     notebook.metadata["language_info"] = {"name": "python"}
@@ -34,4 +42,6 @@ if __name__ == "__main__":
     for name, picture in files["outputs"].items():
         (DOCS / name).write_bytes(picture)
     notice = "<!-- Written by `make tutorial`. Edit tutorial.py. -->\n\n"
-    (DOCS / "tutorial.md").write_text(notice + page.replace("![png]", "![The picture that this code draws]"), "utf-8")
+    for caption in CAPTIONS:
+        page = page.replace("![png]", f"![{caption}]", 1)
+    (DOCS / "tutorial.md").write_text(notice + page, "utf-8")

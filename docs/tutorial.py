@@ -15,6 +15,8 @@
 # MDP3 is a small Markov decision process (MDP) from Wang and Zou's paper. It has four states, two actions and two
 # features. The agent acts at random, yet it learns the values of another policy, which prefers the actions that look
 # better. That is *off-policy* learning: the *behaviour policy* makes the data, and the *target policy* is learnt about.
+#
+# After each step, θ moves a little. The *step size* α says how far.
 
 # %%
 from IPython.display import Image
@@ -35,15 +37,19 @@ Image(run["picture"])
 #   does not fall to 0. Two weights cannot fit eight values, and the next state is random.
 # - **The objective J(θ)** measures the part of that error which the features could still remove. Greedy-GQ goes
 #   downhill on J, so this is the curve that must fall. It is exact here, because MDP3's probabilities are known.
-# - **The tracking error ‖ω − ω\*‖** is about a second vector, ω. One step alone cannot show which way is downhill. The
-#   missing part depends on an average, ω\*, which ω learns as it goes. A small error means that θ is well steered.
+# - **The tracking error ‖ω − ω\*‖** is about a second vector, ω. J's slope depends on an average over many steps, ω\*.
+#   ω is a running estimate of it, with a step size β of its own. A small error means that θ is well steered.
 #
 # The other panels show J's slope, and the length of θ.
 #
+# A small J says that learning has settled, and not that the values are right. Every step of MDP3 pays 1, so with
+# γ = 0.95 every true value is 20, and all policies are equally good. Two random features cannot come near that.
+#
 # ## 2. Watch Q-learning diverge
 #
-# Q-learning has no ω. It just moves Q(s, a) towards the reward plus the next value. With a table of values that always
-# works. With features, raising one value raises others too, and off-policy the errors can feed on themselves.
+# Q-learning just moves Q(s, a) towards the reward plus the next value. With a table of values that always works. With
+# features, raising one value raises others too, and off-policy the errors can feed on themselves. Greedy-GQ is
+# Q-learning plus a *correction*, computed from ω, that prevents this.
 #
 # Baird's counterexample has seven states and no reward at all, so every true value is 0. `compare` runs each algorithm
 # on the same *seeds*, the numbers that fix a run's random choices.
@@ -56,7 +62,7 @@ Image(report.pictures[0])
 
 # %% [markdown]
 # The vertical axes are logarithmic. Q-learning's weights grow without bound, which is what *diverge* means.
-# Greedy-GQ sees the same data, and its J falls.
+# Greedy-GQ sees the same data, and its J falls. Its values stay bounded, though they near 0 only very slowly.
 #
 # ## 3. Solve a control task
 #
@@ -83,6 +89,8 @@ while not over:
 print("One episode's return:", total)
 
 # %% [markdown]
+# A shifted grid needs one more tile a side, so with three actions that makes 16 × 11 × 11 × 3 weights.
+#
 # While it learns, the agent sometimes acts at random, to explore. `predict` never does: it gives the *greedy* action,
 # the one with the highest value. One episode may be luck, so save the agent and let `evaluate` play a hundred.
 
@@ -108,17 +116,19 @@ print(report)
 Image(report.pictures[0])
 
 # %% [markdown]
+# The step size `annealed:0.5:0:1` is the default, which falls from 0.5 to 0 over the run.
+#
 # "Final, greedy" is how good the learnt policy is. The *area under the curve* is the mean return while learning, so it
 # rewards learning early. A difference whose interval includes 0 may be chance. SARSA, which learns the values of the
 # policy that it follows, does slightly better here.
 #
 # Greedy-GQ and Q-learning are exactly level, and their curves lie on top of each other. That is by design. The
-# correction with ω slows learning, so by default a *guard* brings it in only when values pass what the rewards allow.
-# Here they never do. MDP3 and Baird come with step sizes for ω, which turn the correction on from the start.
+# correction slows learning, so by default a *guard* brings it in only when a value is impossible: well beyond the
+# largest reward ÷ (1 − γ). Here none is. MDP3 and Baird come with a β, which turns the correction on from the start.
 #
 # ## Where next
 #
 # - Try another Gymnasium environment in place of `MountainCar-v0`. [Features and actions](features.md) says what the
-#   agent then chooses.
+#   agent then chooses. `evaluate` draws a picture only if the state is a grid or two numbers.
 # - Tune a step size with a [sweep](experiments.md), or write [a problem of your own](own-problems.md).
 # - Read [the update](algorithm.md) itself. It is five lines.

@@ -24,7 +24,8 @@ class AccessControl(FiniteMDPEnv):
     def __init__(
         self, servers: int = 10, release: float = 0.06, reward_shift: float = 0.0, render_mode: str | None = None
     ) -> None:
-        servers, release = checks.count("servers", servers, high=500), checks.number("release", release, high=1)
+        servers = checks.count("servers", servers, high=500)
+        release = checks.number("release", release, high=1)
         kinds = len(_PAYMENTS)
         transitions = np.zeros((servers + 1, kinds, 2, servers + 1, kinds))
         rewards = np.full((servers + 1, kinds, 2), float(reward_shift))

@@ -64,11 +64,9 @@ def _step(state: np.ndarray, action: int, _: tuple[()], rng: np.ndarray) -> tupl
 @inline
 def _observe(state: np.ndarray, _: tuple[()], out: np.ndarray) -> None:
     for joint in range(2):
-        out[2 * joint], out[2 * joint + 1], out[4 + joint] = (
-            math.cos(state[joint]),
-            math.sin(state[joint]),
-            state[2 + joint],
-        )
+        out[2 * joint] = math.cos(state[joint])
+        out[2 * joint + 1] = math.sin(state[joint])
+        out[4 + joint] = state[2 + joint]
 
 
 class Acrobot(ClassicControl):
@@ -79,4 +77,6 @@ class Acrobot(ClassicControl):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 15}  # noqa: RUF012
-    stock_id, dynamics, state_size = "Acrobot-v1", Dynamics(_reset, _step, _observe, CACHE_KEY), 4
+    stock_id = "Acrobot-v1"
+    dynamics = Dynamics(_reset, _step, _observe, CACHE_KEY)
+    state_size = 4

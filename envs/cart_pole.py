@@ -52,4 +52,6 @@ class CartPole(ClassicControl):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 50}  # noqa: RUF012
-    stock_id, dynamics, state_size = "CartPole-v1", Dynamics(_reset, _step, _observe, CACHE_KEY), 4
+    stock_id = "CartPole-v1"
+    dynamics = Dynamics(_reset, _step, _observe, CACHE_KEY)
+    state_size = 4

@@ -28,7 +28,8 @@ class _Table(NamedTuple):
 def _draw(table: _Table, row: int, rng: np.ndarray) -> Record:
     """Bisect down to a few outcomes, then count: a branch on a random number would be mispredicted."""
     outcomes, draw = table.outcomes, uniform(rng)
-    low, high = np.int64(table.firsts[np.uint32(row)]), np.int64(np.uint32(table.firsts[np.uint32(row + 1)] - 1))
+    low = np.int64(table.firsts[np.uint32(row)])
+    high = np.int64(np.uint32(table.firsts[np.uint32(row + 1)] - 1))
     while high - low >= _COUNTED:
         middle = (low + high) >> 1
         low, high = (middle + 1, high) if draw >= outcomes[middle].below else (low, middle)
@@ -69,7 +70,8 @@ def _tabulate(mdp: FiniteMDP) -> _Table:
     outcomes["below"] = np.cumsum(probabilities)
     outcomes["below"][firsts[1:] - 1] = np.inf
     outcomes["successor"] = np.append(mdp.outcomes.successor, starts)
-    outcomes["reward"][:n_moves], outcomes["terminated"][:n_moves] = mdp.outcomes.reward, mdp.outcomes.terminated
+    outcomes["reward"][:n_moves] = mdp.outcomes.reward
+    outcomes["terminated"][:n_moves] = mdp.outcomes.terminated
     return _Table(np.append(outcomes, np.zeros(_COUNTED, _OUTCOME)), firsts.astype(np.uint32), mdp.n_actions)
 
 

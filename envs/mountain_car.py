@@ -58,4 +58,6 @@ class MountainCar(ClassicControl):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 30}  # noqa: RUF012
-    stock_id, dynamics, state_size = "MountainCar-v0", Dynamics(_reset, _step, _observe, CACHE_KEY), 2
+    stock_id = "MountainCar-v0"
+    dynamics = Dynamics(_reset, _step, _observe, CACHE_KEY)
+    state_size = 2

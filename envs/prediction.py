@@ -40,7 +40,9 @@ class Boyan(FiniteMDPEnv):
     """
 
     def __init__(self, render_mode: str | None = None) -> None:
-        states, transitions, rewards = np.arange(13), np.zeros((13, 1, 13)), np.full((13, 1), -3.0)
+        states = np.arange(13)
+        transitions = np.zeros((13, 1, 13))
+        rewards = np.full((13, 1), -3.0)
         transitions[states[2:], 0, states[1:-1]] = transitions[states[2:], 0, states[:-2]] = 0.5
         transitions[1, 0, 0], rewards[1] = 1.0, -2.0
         features = np.maximum(1 - np.abs(states[:, None] - [12, 8, 4, 0]) / 4, 0.0)
@@ -67,7 +69,9 @@ class RandomWalk(FiniteMDPEnv):
             raise ValueError(
                 f"Unknown representation {representation!r}. {checks.suggestion(representation, _WALK_FEATURES)}"
             )
-        inner, transitions, rewards = np.arange(1, 6), np.zeros((7, 2, 7)), np.zeros((7, 2))
+        inner = np.arange(1, 6)
+        transitions = np.zeros((7, 2, 7))
+        rewards = np.zeros((7, 2))
         transitions[inner, 0, inner - 1] = transitions[inner, 1, inner + 1] = rewards[5, 1] = 1.0
         features = _WALK_FEATURES[representation]
         defaults = {

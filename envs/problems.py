@@ -90,10 +90,8 @@ class Garnet(FiniteMDPEnv):
         n_features: int | None = None,
         feature_seed: int = 0,
     ) -> None:
-        states, actions = (
-            checks.count("states", states, high=limits.STATES),
-            checks.count("actions", actions, high=limits.ACTIONS),
-        )
+        states = checks.count("states", states, high=limits.STATES)
+        actions = checks.count("actions", actions, high=limits.ACTIONS)
         branching, pairs = checks.count("branching", branching, high=states), states * actions
         checks.within_limit("transitions", pairs * branching, limits.TRANSITIONS)
         rng = np.random.default_rng(seed)

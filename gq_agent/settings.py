@@ -44,6 +44,7 @@ COMMON = (
     "regularization",
     "omega0",
 )
+_OTHER_NAMES = {"learning_rate": "alpha=", "epsilon": 'behavior_policy="epsilon-greedy:0.1"'}
 _PLAIN = ("trace_decay", "action_masks", "radius", "sampling", "replay", "centering")
 
 
@@ -145,7 +146,8 @@ def check_names(rule: type[Rule], chosen: Options) -> None:
     for name in chosen:
         if not takes(rule, name):
             known = dict.fromkeys([*rule.constants, *rule.rates, *COMMON])
-            raise TypeError(f"{rule.name} has no setting {name!r}. {checks.suggestion(name, known)}")
+            advice = f"Write {_OTHER_NAMES[name]}." if name in _OTHER_NAMES else checks.suggestion(name, known)
+            raise TypeError(f"{rule.name} has no setting {name!r}. {advice}")
 
 
 def _constant(name: str, value: object, default: float) -> float:

@@ -192,7 +192,8 @@ class Agent(BaseAgent):
         if callbacks.per_step:
             raise ValueError("learn_offline has no environment steps to call back on. Use Periodic(function).")
         data = data if isinstance(data, Transitions) else Transitions.from_minari(data)
-        epochs, interval = checks.optional_count("epochs", epochs), checks.optional_count("log_interval", log_interval)
+        epochs = checks.optional_count("epochs", epochs)
+        interval = checks.optional_count("log_interval", log_interval)
         self._refuse_overrides("update")
         data = self._learner.adopt_spaces(data)
         state = self._learner.state

@@ -231,7 +231,8 @@ class BaseAgent:
         Raises:
             DivergenceError: The weights were about to overflow.
         """
-        n_steps, callbacks = checks.count("total_timesteps", total_timesteps, low=0), Callbacks(callback, self)
+        n_steps = checks.count("total_timesteps", total_timesteps, low=0)
+        callbacks = Callbacks(callback, self)
         interval = checks.optional_count("log_interval", log_interval)
         self._refuse_overrides("act", "update")
         stream, state = self._learner.open_stream(reset_num_timesteps), self._learner.state
@@ -269,12 +270,12 @@ class BaseAgent:
             print(*(f"{setting}: {value}" for setting, value in self.settings.items()), sep="\n")
         self._diagnostics = None
         if self._users_logger or self.verbose or self.tensorboard_log is not None or self.logger.output_formats:
-            objective = None if stream.lanes.logged else self.objective()
-            self._diagnostics = Exact(objective, state) if objective else Estimate(stream.lanes)
-        if stream.lanes.logged and state.coverage and state.coverage.report:
+            objective = None if stream.actors.logged else self.objective()
+            self._diagnostics = Exact(objective, state) if objective else Estimate(stream.actors)
+        if stream.actors.logged and state.coverage and state.coverage.report:
             self.logger.record("data/coverage", state.coverage.report.share)
         n_steps = stop - state.weights.steps
-        self._run_log = RunLog(self.logger, stream.lanes, self._diagnostics, stop, interval)
+        self._run_log = RunLog(self.logger, stream.actors, self._diagnostics, stop, interval)
         rollouts = Rollouts(callbacks, self._run_log, lambda: state.weights.steps >= stop)
         callbacks.begin(total_timesteps=stop, tb_log_name=name)
         # With nobody to look, a run needs no pauses at points.
@@ -338,7 +339,7 @@ class BaseAgent:
             next_action, action_masks = action_masks, None  # given in the place after `truncated`
         loop = self._learner.own_loop(action_masks is not None or next_action_masks is not None)
         loop.update(obs, action, reward, next_obs, terminated, truncated, action_masks, next_action_masks, next_action)
-        loop.lanes.state.go_online()
+        loop.actors.state.go_online()
 
     # What Stable-Baselines3's tools call
 

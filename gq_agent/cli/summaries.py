@@ -46,12 +46,10 @@ def tensorboard_hint(folder: str | Path) -> str:
 
 def _column(column: Json) -> str:
     labels = column["labels"]
-    kind = (
-        "numbers"
-        if labels is None
-        else f"{len(labels):,} categories: {_short(labels[:8])}{', ...' * (len(labels) > 8)}"
-    )
-    return f"Column {column['name']}: {kind}"
+    if labels is None:
+        return f"Column {column['name']}: numbers"
+    more = ", ..." if len(labels) > 8 else ""
+    return f"Column {column['name']}: {len(labels):,} categories: {_short(labels[:8])}{more}"
 
 
 def _of_fit(summary: Json) -> list[str]:
@@ -81,11 +79,7 @@ def _of_updates(summary: Json) -> list[str]:
     if fit := summary["fit"]:
         lines.append(f"Method: {fit['iterations']:,} passes of the update rule over the data.")
     if guard := summary["guard"]:
-        why = (
-            "passed what the rewards allow, so the rule is now"
-            if guard["stage"]
-            else "stayed in range, so the rule was"
-        )
+        why = "strayed, so the rule is now" if guard["stage"] else "stayed in range, so the rule was"
         lines.append(f"Guard: stage {guard['stage']}; values {why} {guard['rule']}.")
     if summary["average_reward"] is not None:
         lines.append(

@@ -60,7 +60,7 @@ class CheckReport:
         if self.all_hold:
             summary = "All four assumptions of Theorem 1 hold."
         else:
-            reasons = [] if held == 4 else [f"it needs all four assumptions, and {held} can be confirmed"]
+            reasons = [] if held == 4 else [f"it needs all four assumptions, and only {held} of them can be confirmed"]
             summary = (
                 f"Theorem 1 does not cover this run: {'; '.join(reasons + self.departures)}. "
                 "Greedy-GQ may still learn, without its guarantee."
@@ -84,7 +84,7 @@ def _solvable(objective: Objective, terms: Terms) -> Finding:
     if reachable == rank < size:
         text += (
             " All that is missing are features that no state of an episode has, "
-            "such as terminal states'. That is harmless."
+            "such as terminal states'. That does not hinder learning."
         )
     elif rank < size:
         text += " Drop features that repeat others or are never active, or let the behaviour policy visit more."
@@ -155,7 +155,9 @@ def _growth(objective: Objective, terms: Terms) -> float:
 
 
 def _q_learning(objective: Objective, theta: np.ndarray, exploration: float) -> Finding:
-    claim, phi, terms = "Q-learning's expected update is stable", objective.phi, objective.terms(theta, exploration)
+    claim = "Q-learning's expected update is stable"
+    phi = objective.phi
+    terms = objective.terms(theta, exploration)
     stable = "Q-learning's expected update is stable"
     if is_diagonal(phi) and is_diagonal(phi.T) and phi.sum(axis=1).all() and terms.slopes.min() >= 0:
         return Finding(claim, True, f"{stable}, as it always is with tabular features.", {"largest_real_part": 0.0})
@@ -163,7 +165,8 @@ def _q_learning(objective: Objective, theta: np.ndarray, exploration: float) -> 
         return Finding(claim, None, f"Q-learning's stability is computed for up to {DIRECT_FEATURES:,} features.")
     where, growth = "the initial policy", _growth(objective, terms)
     if growth <= 0:  # the initial policy says little where actions tie, so follow the expected updates
-        where, theta = "the policies that its expected updates lead to", _follow(objective, theta, exploration)
+        where = "the policies that its expected updates lead to"
+        theta = _follow(objective, theta, exploration)
         growth = _growth(objective, objective.terms(theta, exploration))
     if growth > 0:
         text = (
@@ -216,7 +219,8 @@ def check(env: EnvLike, env_options: Options | None = None, **settings: object) 
     else:
         theta, exploration = state.weights.theta, state.settings.exploration.at(0, 1)
         terms = objective.terms(theta, exploration)
-        solvable, mixes = _solvable(objective, terms), _mixes(objective, terms, objective.behavior(theta, exploration))
+        solvable = _solvable(objective, terms)
+        mixes = _mixes(objective, terms, objective.behavior(theta, exploration))
         q_learning = _q_learning(objective, theta, exploration)
     assumptions = [solvable, _bounded(state, objective), mixes, _smooth(state.settings.target_policy)]
     return CheckReport(shown, assumptions, q_learning, _departures(state))

@@ -112,6 +112,7 @@ def compare(
         "metric": results.main_metric,
         "algorithms": {name: _summarise(job, results.jobs[0], shown) for name, job in jobs.items()},
     }
+    notes += _unequal_defaults({titles[name]: job.settings for name, job in jobs.items() if name != DQN})
     if any(job.count(DIVERGED) for job in results.jobs):
         notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
     runs = f"mean of {len(seeds)} seeds, with 95% bands" if len(seeds) > 1 else "one seed"
@@ -121,6 +122,16 @@ def compare(
     pictures += landscapes(folder, env_label(env), chosen_jobs, results, list(titles.values()))
     tables = _tables({titles[name]: each for name, each in summary["algorithms"].items()}, shown, len(seeds))
     return Report(folder, results, summary, tables, pictures, notes)
+
+
+def _unequal_defaults(settings: dict[str, Json]) -> list[str]:
+    """A default that only some of the rules get can matter more than the rules do."""
+    notes = []
+    for name in ("trace_decay", "replay", "centering"):
+        if len({each[name] for each in settings.values()}) > 1:
+            values = ", ".join(f"{each[name]} for {title}" for title, each in settings.items())
+            notes.append(f"{name} is {values}. Set it, to compare the rules alone.")
+    return notes
 
 
 def _dqn_rates(alphas: list[Rate | None], steps: int) -> list[float]:

@@ -58,7 +58,9 @@ def evaluate(
     folder = RunFolder.find(run, logdir or "logs")
     source, options = folder.env(env, env_options)
     if source is None:
-        raise ValueError(f"{run} does not name its environment. Pass --env, or --dataset to judge by logged data.")
+        raise ValueError(
+            f"{run} does not name its environment. Pass --env (in Python, env=), or --dataset to judge by logged data."
+        )
     made = make_env(source, **options)
     agent = Agent.load(folder.model, made, algorithm=algorithm and find_rule(algorithm))
     state = learner_of(agent).state

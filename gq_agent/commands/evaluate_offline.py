@@ -35,9 +35,8 @@ TITLES = {
 class OfflineReport:
     """Values are discounted returns from the data's start states. Intervals are 95% ones, over episodes."""
 
-    estimates: dict[
-        str, Interval
-    ]  # "logged" and "fitted"; with probabilities, "importance_sampling" and "doubly_robust"
+    # "logged" and "fitted"; with probabilities, "importance_sampling" and "doubly_robust" too
+    estimates: dict[str, Interval]
     difference: Interval  # the fitted value, less the logging policy's
     effective_sample_size: float  # in episodes, for the fitted estimate
     effective_whole_episodes: float  # the same, for the two estimates that weigh whole episodes
@@ -67,7 +66,8 @@ class OfflineReport:
         sizes = f"Effective sample size: {self.effective_sample_size:,.0f} episodes for the fitted estimate"
         if SAMPLED in self.estimates:
             sizes += f", and {self.effective_whole_episodes:,.0f} for importance sampling and the doubly robust one"
-            sizes += ", which is too few to trust those two" * (self.effective_whole_episodes < _FEWEST_WHOLE)
+            if self.effective_whole_episodes < _FEWEST_WHOLE:
+                sizes += ", which is too few to trust those two"
         lines += [f"{sizes}.", self.note or "", f"Picture: {self.picture}" if self.picture else ""]
         return "\n".join([*filter(None, lines), f"Verdict: {self.verdict}. {self.reason}"])
 

@@ -33,7 +33,9 @@ def describe_env(env: object) -> str | None:
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.model, self.picture = path, path / "model.zip", path / "curves.png"
+        self.path = path
+        self.model = path / "model.zip"
+        self.picture = path / "curves.png"
         self._settings, self._curves = path / "settings.json", path / "curves.json"
 
     @classmethod
@@ -83,7 +85,8 @@ class RunFolder:
         if not self.model.exists():
             return
         steps = SavedModel(self.model).steps
-        paths = (self.path / f"model_{steps}_steps{f'_{n}' * (n > 1)}.zip" for n in itertools.count(1))
+        endings = (f"_{number}" if number > 1 else "" for number in itertools.count(1))
+        paths = (self.path / f"model_{steps}_steps{ending}.zip" for ending in endings)
         with self.model.open("rb") as model, replacing(next(path for path in paths if not path.exists())) as copy:
             shutil.copyfileobj(model, copy)
 

@@ -119,7 +119,7 @@ def sweep(
         "grid": rows,
     }
     table = Table(
-        f"{metric} over {len(seeds):,} seeds, best first: mean [95% bootstrap interval]",
+        f"{metric} over {len(seeds):,} seeds, best area first: mean [95% bootstrap interval]",
         [*varied, "final", "area ÷ steps", "diverged", "failed"],
         [
             [*row["values"].values(), row["final"], row["area"], row["diverged"], row["failed"]]

@@ -105,7 +105,8 @@ def train(
         elif agent.env is None:
             raise ValueError(f"{resume} does not name its environment. Pass --env.")
         else:
-            label, learn = env_label(record["env"] or env), _learning_online(agent, record, steps, resume is not None)
+            label = env_label(record["env"] or env)
+            learn = _learning_online(agent, record, steps, resume is not None)
         if folder is None:
             folder = RunFolder(new_folder(logdir, f"{label}_{safe_name(record['algorithm'])}"))
             held.enter_context(folder.locked())

@@ -1,4 +1,4 @@
-"""How code is compiled and cached. Every use of numba's private API is in this module.
+"""How code is compiled and cached. Every use of numba's private API is in this folder.
 
 Compiled code is built by factories from constants (the number of actions, the kind of policy, ...),
 so each run gets a loop with its sizes folded in and the branches that it never takes removed.
@@ -18,11 +18,13 @@ from types import FunctionType, SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, codegen, compiler, itanium_mangler
 from numba.core.typing import templates
 from numba.extending import infer_getattr, lower_builtin
 
+from gq_agent.compiler.errors import in_brief
 from gq_agent.support.fingerprint import LIBRARY, fingerprint, is_ours
 
 Compiled: TypeAlias = Callable[..., Any]  # a function that only compiled code may call
@@ -99,9 +101,8 @@ class _Compiler(compiler.Compiler):
         self.state.library.enable_object_caching()
         self.state.targetctx = self.state.targetctx.subtarget(mangler=_symbol)
         (pipeline,) = super().define_pipelines()
-        needless = (
-            self._NEEDLESS if self.state.flags.nrt else {*self._NEEDLESS, "ir_legalization"}
-        )  # which frees variables
+        # The last of these frees variables, which only code that counts references has to do.
+        needless = self._NEEDLESS if self.state.flags.nrt else {*self._NEEDLESS, "ir_legalization"}
         pipeline.passes = [each for each in pipeline.passes if each[0].name() not in needless]
         pipeline._finalized = True
         return [pipeline]
@@ -224,7 +225,8 @@ def _users_code(constant: object) -> Iterator[object]:
 
 
 def _is_builtin(constant: object) -> bool:
-    return (constant if isinstance(constant, type) else type(constant)).__module__ == "builtins"
+    kind = constant if isinstance(constant, type) else type(constant)
+    return kind.__module__ == "builtins" or issubclass(kind, np.dtype)
 
 
 def _versions(constants: tuple[Hashable, ...]) -> tuple[str, ...]:
@@ -290,6 +292,7 @@ class Kernel:
         function.__qualname__ = f"gq_{LIBRARY}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
         self._dispatcher = numba.njit(function, **_OPTIONS)
         self._entry: Compiled | None = None
+        self._has_users_code = bool(keys)
         if None not in keys:
             with contextlib.suppress(RuntimeError):  # numba found no folder that it can write
                 self._dispatcher._cache = _Cache(function)
@@ -297,8 +300,11 @@ class Kernel:
     def entry(self, *example: object) -> Compiled:
         """The machine code itself. Every call must pass arguments of the types in `example`."""
         if self._entry is None:
-            with _collector_paused():
-                self._entry = self._dispatcher.compile(tuple(map(numba.typeof, example)))
+            try:
+                with _collector_paused():
+                    self._entry = self._dispatcher.compile(tuple(map(numba.typeof, example)))
+            except numba.TypingError as error:
+                raise (in_brief(error) if self._has_users_code else error) from None
         return self._entry
 
     def __call__(self, *arguments: object) -> Native:

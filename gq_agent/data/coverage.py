@@ -34,7 +34,9 @@ class CoverageReport(NamedTuple):
 
 @kernel
 def _mark(layout: Layout, row_type: str) -> Compiled:
-    load, entry, n_active = row_loader(layout), feature_code(layout).entry, layout.n_active
+    load = row_loader(layout)
+    entry = feature_code(layout).entry
+    n_active = layout.n_active
 
     def run(tables: Tables, visits: np.ndarray, rows: np.ndarray, actions: np.ndarray, seen: np.ndarray) -> int:
         for number in range(len(rows)):
@@ -49,7 +51,10 @@ def _mark(layout: Layout, row_type: str) -> Compiled:
 
 @kernel
 def _best_covered(layout: Layout, row_type: str) -> Compiled:
-    load, entry, n_active, n_actions = row_loader(layout), feature_code(layout).entry, layout.n_active, layout.n_actions
+    load = row_loader(layout)
+    entry = feature_code(layout).entry
+    n_active = layout.n_active
+    n_actions = layout.n_actions
 
     def run(
         tables: Tables,

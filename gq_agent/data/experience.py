@@ -12,7 +12,7 @@ from gq_agent.data.transitions import Transitions
 from gq_agent.features.linear import LinearQ
 from gq_agent.spaces.actions import Actions
 
-_LONGEST_HORIZON = 10_000
+LONGEST_HORIZON = 10_000  # steps that a value is taken to look ahead, where γ is about 1
 _HASHED_COLUMNS, _ODD = 64, np.uint64(0x9E3779B97F4A7C15)
 _FEW_EPISODES, _BLOCK_ROWS = 20, 50
 
@@ -93,7 +93,7 @@ class Experience:
         restricted = self
         if len(dead_ends):  # nothing is known there, so assume the worst
             rewards, terminated = self.rewards.copy(), self.terminated.copy()
-            rewards[dead_ends] += gamma * min(rewards.min(), 0.0) / max(1 - gamma, 1 / _LONGEST_HORIZON)
+            rewards[dead_ends] += gamma * min(rewards.min(), 0.0) / max(1 - gamma, 1 / LONGEST_HORIZON)
             terminated[dead_ends] = True
             restricted = dataclasses.replace(self, rewards=rewards, terminated=terminated)
         if masks.all() and next_masks.all():

@@ -36,14 +36,16 @@ def _shift(weights: Weights, encoder: Encoder, gamma: float, rate: float) -> Non
 
 def review(weights: Weights, encoder: Encoder, settings: Settings) -> int | None:
     """Do what is due, and return the updates until the next review; or None if centring is over."""
-    seen, updates, gamma = weights.centering, int(weights.clock["updates"]), settings.gamma
+    seen = weights.centering
+    updates = int(weights.clock["updates"])
+    gamma = settings.gamma
+    if updates < seen["due"]:
+        return int(seen["due"]) - updates
     if weights.guard["terminations"]:
         if seen["rate"] and updates <= _EARLY:
             weights.stored[:] = 0.0
         seen["rate"] = seen["subtracted"] = 0.0
         return None
-    if updates < seen["due"]:
-        return int(seen["due"]) - updates
 
     one_step = not (settings.trace_decay or settings.replay)  # else δ need not be 0 on average, even at the solution
     count, total = seen["count"], seen["error_sum"]

@@ -35,7 +35,10 @@ def state_of(work: Workspace, visit: Record) -> int:
 
 @once
 def _fixed_policy(kind: PolicyKind, role: int, row: RowFormat) -> Compiled:
-    n_actions, masked, mask_start, supplied = row.n_actions, row.masked, row.n_values, kind == SUPPLIED
+    n_actions = row.n_actions
+    masked = row.masked
+    mask_start = row.n_values
+    supplied = kind == SUPPLIED
     start = row.behavior_start if role == BEHAVIOR else row.target_start
 
     @inline
@@ -117,21 +120,21 @@ def choosing_code(spec: Spec) -> ChoosingCode:
 
 @once
 def holding_code(heads: tuple[int, ...]) -> Compiled:
-    """(work, lane): see `HeldEpsilonGreedy`. Asked twice at one step, it answers the same."""
+    """(work, actor): see `HeldEpsilonGreedy`. Asked twice at one step, it answers the same."""
     n_heads, ends = len(heads), np.cumsum((0, *heads))
 
     @inline
     def hold(work: Workspace, number: int) -> None:
-        lane, status = work.lanes[number], work.status[0]
-        now, before = work.visits[lane.visit], work.visits[lane.visit ^ 1]
-        if lane.held_from < lane.episode_length < lane.held_until:
+        actor, status = work.actors[number], work.status[0]
+        now, before = work.visits[actor.visit], work.visits[actor.visit ^ 1]
+        if actor.held_from < actor.episode_length < actor.held_until:
             for head in range(n_heads):
                 now.action[head] = before.action[head]
             return
-        position, lane.held_until = _HOLDING_STREAM + (status.clock.draws + number), 0
+        position, actor.held_until = _HOLDING_STREAM + (status.clock.draws + number), 0
         if uniform_at(position) < _HOLDING * scheduled(status, EXPLORATION) ** 2:
             length = 1.0 / max(uniform_at(position + _APART), 1.0 / _LONGEST_HOLD)
-            lane.held_from, lane.held_until = lane.episode_length, lane.episode_length + int(length)
+            actor.held_from, actor.held_until = actor.episode_length, actor.episode_length + int(length)
             for head in range(n_heads):
                 now.action[head] = ends[head] + int(
                     uniform_at(position + (2 + head) * _APART) * (ends[head + 1] - ends[head])

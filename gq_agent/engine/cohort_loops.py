@@ -17,7 +17,7 @@ from gq_agent.compiler.references import by_reference
 from gq_agent.engine.loops import fused_steps
 from gq_agent.engine.status import status_type
 from gq_agent.engine.step import step_code
-from gq_agent.engine.workspace import LANE, Spec, Workspace
+from gq_agent.engine.workspace import ACTOR, Spec, Workspace
 from gq_agent.environments.compiled import Simulation, Simulator
 from gq_agent.features.encoder import Tables
 
@@ -27,7 +27,7 @@ def member_type(spec: Spec) -> np.dtype:
     parts: list = [
         ("fault", "i8"),
         ("status", status_type(1), (1,)),
-        ("lanes", LANE, (1,)),
+        ("actors", ACTOR, (1,)),
         ("visits", spec.visit_type, (2,)),
     ]
     if spec.in_lanes:
@@ -51,10 +51,16 @@ class Shared(NamedTuple):
 @inline
 def _workspace(member: Record, shared: Shared, vectors: np.ndarray, traces: Native) -> Workspace:
     unused: Native = None  # a member has no inbox and no rings
-    status, lanes, visits = member.status, member.lanes, member.visits
+    status, actors, visits = member.status, member.actors, member.visits
     return Workspace(
-        status, vectors, shared.tables, shared.fixed, lanes, visits, traces, unused, unused, unused, unused
+        status, vectors, shared.tables, shared.fixed, actors, visits, traces, unused, unused, unused, unused
     )
+
+
+@inline
+def _simulation(world: Record, shared: Shared) -> Simulation:
+    """Slicing a record's fields gives plain arrays, which dynamics with declared types insist on."""
+    return Simulation(world.state[:], shared.parameters, world.rng[:], world.observation[:])
 
 
 @kernel
@@ -69,7 +75,7 @@ def in_turn(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compiled
             member, world = members[number], worlds[number]
             if not member.fault:
                 work = by_reference(_workspace(member, by_reference(shared), vectors[number], traces[number]))
-                simulation = by_reference(Simulation(world.state, shared.parameters, world.rng, world.observation))
+                simulation = by_reference(_simulation(world, by_reference(shared)))
                 member.fault = advance(work, simulation, shared.time_limit, n_steps)
 
     return run
@@ -89,19 +95,28 @@ def _any_needs_detour(mail: Scratch, n_vectors: int) -> bool:
 
 def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, Compiled, Compiled]:
     """See, act and learn, each as `one_lane` and `each_lane` take it."""
-    n_actions, commits, moves = spec.layout.n_actions, spec.rule.needs_next_action, step_code(spec)
-    see, act, prepare, learn, choose_next = moves.see, moves.act, moves.prepare, moves.learn, moves.choose_next
+    n_actions = spec.layout.n_actions
+    commits = spec.rule.needs_next_action
+    moves = step_code(spec)
+    see = moves.see
+    act = moves.act
+    prepare = moves.prepare
+    learn = moves.learn
+    choose_next = moves.choose_next
 
     @inline
     def begin(member: Record, shared: Shared, in_haste: bool) -> Workspace:
         # s is always the first visit and s′ the second, so that every lane finds them in the same place.
-        member.lanes[0].visit, member.status[0].in_haste, member.status[0].needs_detour = 0, in_haste, False
+        member.actors[0].visit = 0
+        member.status[0].in_haste = in_haste
+        member.status[0].needs_detour = False
         return _workspace(member, shared, member.vectors, None)
 
     @inline
     def look(member: Record, lane: int, shared: Shared, world: Record, side: int) -> bool:
-        observe(world.state, shared.parameters, world.observation)
-        member.visits[side].row[0] = world.observation[0]
+        state, parameters, _, observation = _simulation(world, shared)
+        observe(state, parameters, observation)
+        member.visits[side].row[0] = observation[0]
         fault = see(by_reference(_workspace(member, shared, member.vectors, None)), side, False)
         if fault:
             member.fault = fault
@@ -116,8 +131,11 @@ def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, Compiled, Comp
 
     @inline
     def improve(member: Record, lane: int, shared: Shared, mail: Scratch, in_haste: bool) -> bool:
-        work, q, stopped = by_reference(begin(member, shared, in_haste)), scratch(n_actions), member.fault != 0
-        terminated, truncated = mail[_TERMINATED + lane] != 0, work.lanes[0].episode_length + 1 >= shared.time_limit
+        work = by_reference(begin(member, shared, in_haste))
+        q = scratch(n_actions)
+        stopped = member.fault != 0
+        terminated = mail[_TERMINATED + lane] != 0
+        truncated = work.actors[0].episode_length + 1 >= shared.time_limit
         fault = choose_next(work, 0, q, terminated) if commits else 0
         prepare(work, work.visits[0], q)
         fault = fault or learn(work, 0, q, mail[_REWARD + lane], terminated, truncated)
@@ -147,7 +165,9 @@ def in_lanes(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compile
     room_size = room_for(member_type(spec))
 
     def run(members: np.ndarray, all_worlds: np.ndarray, whole_shared: Shared, n_steps: int) -> None:
-        shared, room, mail = by_reference(whole_shared), scratch(room_size), scratch(_MAIL)
+        shared = by_reference(whole_shared)
+        room = scratch(room_size)
+        mail = scratch(_MAIL)
         for first in range(0, len(members), ABREAST):
             n_members, worlds = min(len(members) - first, ABREAST), all_worlds[first:]
             n_vectors = (n_members + LANES - 1) // LANES
@@ -155,12 +175,13 @@ def in_lanes(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compile
                 number = min(lane, n_members - 1)
                 spread(room, lane, members[first + number])
                 one_lane(look, members, room, lane, (shared, worlds[number], 0))
-            for _ in range(n_steps):
+            for _step in range(n_steps):
                 each_lane(choose, members, room, n_vectors, (shared, mail))
                 for lane in range(n_members):
-                    world, action = worlds[np.uint64(lane)], np.int64(mail[_ACTION + lane])
+                    state, parameters, rng, _ = _simulation(worlds[np.uint64(lane)], shared)
+                    action = np.int64(mail[_ACTION + lane])
                     if action >= 0:
-                        reward, terminated = step(world.state, action, shared.parameters, world.rng)
+                        reward, terminated = step(state, action, parameters, rng)
                         mail[_REWARD + lane], mail[_TERMINATED + lane] = reward, bool(terminated)
                 for lane in range(n_members):
                     one_lane(look, members, room, lane, (shared, worlds[np.uint64(lane)], 1))
@@ -169,7 +190,8 @@ def in_lanes(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compile
                     if mail[_NEEDS_DETOUR + lane]:
                         one_lane(improve, members, room, lane, (shared, mail, False))
                         if mail[_ENDED + lane]:
-                            reset(worlds[lane].state, shared.parameters, worlds[lane].rng)
+                            state, parameters, rng, _ = _simulation(worlds[lane], shared)
+                            reset(state, parameters, rng)
                             one_lane(look, members, room, lane, (shared, worlds[lane], 0))
             for lane in range(n_members):
                 collect(room, lane, members[first + lane])

@@ -18,7 +18,7 @@ from gq_agent.environments.compiled import Simulation, Simulator
 
 Index: TypeAlias = np.uint32  # unsigned, so that compiled code need not look for negative indices
 REWARD, TERMINATED, TRUNCATED, IDLE = range(4)  # the rows of `vector_step`'s signals
-WAITING = 2  # a value of IDLE: the lane has no observation to act on either
+WAITING = 2  # a value of IDLE: the actor has no observation to act on either
 
 
 @once
@@ -41,19 +41,19 @@ def fused_steps(spec: Spec, simulator: Simulator) -> Compiled:
 
     @inline
     def advance(work: Workspace, simulation: Simulation, time_limit: int, n_steps: int) -> int:
-        clock, lane, q = work.status[0].clock, work.lanes[0], scratch(n_actions)
+        clock, actor, q = work.status[0].clock, work.actors[0], scratch(n_actions)
         state, parameters, rng = simulation.state, simulation.parameters, simulation.rng
         unseen = True
         for _step in range(n_steps):
-            fault = look(work, simulation, lane.visit, False) if unseen else 0
+            fault = look(work, simulation, actor.visit, False) if unseen else 0
             if fault:
                 return fault
             action = act(work, 0, q)
             if action < 0:
                 return action
             reward, outcome = step(state, np.int64(action), parameters, rng)
-            terminated, truncated = bool(outcome), lane.episode_length + 1 >= time_limit
-            fault = look(work, simulation, np.uint32(lane.visit ^ 1), terminated)
+            terminated, truncated = bool(outcome), actor.episode_length + 1 >= time_limit
+            fault = look(work, simulation, np.uint32(actor.visit ^ 1), terminated)
             if commits:
                 fault = fault or choose_next(work, 0, scratch(n_actions), terminated)
             fault = fault or learn(work, 0, q, np.float64(reward), terminated, truncated)
@@ -81,11 +81,13 @@ def fused(spec: Spec, simulator: Simulator) -> Compiled:
 @kernel
 def first_action(spec: Spec) -> Compiled:
     """The action for the observation in the inbox."""
-    n_actions, receive, act = spec.layout.n_actions, step_code(spec).receive, step_code(spec).act
+    n_actions = spec.layout.n_actions
+    receive = step_code(spec).receive
+    act = step_code(spec).act
 
     def run(workspace: Workspace, use_up_draw: bool) -> int:
         work = by_reference(workspace)
-        fault = receive(work, work.lanes[0].visit, 0, False)
+        fault = receive(work, work.actors[0].visit, 0, False)
         action = fault if fault else act(work, 0, scratch(n_actions))
         work.status[0].clock.draws += use_up_draw
         return action
@@ -94,20 +96,25 @@ def first_action(spec: Spec) -> Compiled:
 
 
 def _learn_from_inbox(spec: Spec) -> Compiled:
-    n_actions, commits, moves = spec.layout.n_actions, spec.rule.needs_next_action, step_code(spec)
-    receive, prepare, learn, choose_next = moves.receive, moves.prepare, moves.learn, moves.choose_next
+    n_actions = spec.layout.n_actions
+    commits = spec.rule.needs_next_action
+    moves = step_code(spec)
+    receive = moves.receive
+    prepare = moves.prepare
+    learn = moves.learn
+    choose_next = moves.choose_next
 
     @inline
     def learn_from_inbox(
-        work: Workspace, lane: int, source: int, reward: float, terminated: bool, truncated: bool
+        work: Workspace, actor: int, source: int, reward: float, terminated: bool, truncated: bool
     ) -> int:
-        """Learn from the outcome of the lane's last action, whose observation is in the inbox's row `source`."""
-        q, visit = scratch(n_actions), work.lanes[lane].visit
+        """Learn from the outcome of the actor's last action, whose observation is in the inbox's row `source`."""
+        q, visit = scratch(n_actions), work.actors[actor].visit
         fault = receive(work, visit ^ 1, source, terminated)
         if commits:
-            fault = fault or choose_next(work, lane, q, terminated)
+            fault = fault or choose_next(work, actor, q, terminated)
         prepare(work, work.visits[visit], q)
-        fault = fault or learn(work, lane, q, reward, terminated, truncated)
+        fault = fault or learn(work, actor, q, reward, terminated, truncated)
         work.status[0].clock.draws += not fault
         return fault
 
@@ -117,7 +124,9 @@ def _learn_from_inbox(spec: Spec) -> Compiled:
 @kernel
 def single_step(spec: Spec) -> Compiled:
     """Learn from the last action's outcome, which is in the inbox, and return the next action."""
-    n_actions, act, learn = spec.layout.n_actions, step_code(spec).act, _learn_from_inbox(spec)
+    n_actions = spec.layout.n_actions
+    act = step_code(spec).act
+    learn = _learn_from_inbox(spec)
 
     def run(workspace: Workspace, reward: float, terminated: bool, truncated: bool) -> int:
         work = by_reference(workspace)
@@ -135,7 +144,7 @@ def given_transition(spec: Spec) -> Compiled:
 
     def run(workspace: Workspace, actions: np.ndarray, reward: float, terminated: bool, truncated: bool) -> int:
         work, q = by_reference(workspace), scratch(n_actions)
-        visit = work.lanes[0].visit
+        visit = work.actors[0].visit
         for side in range(2):
             fault = receive(work, visit ^ side, side, terminated and side == 1)
             if fault:
@@ -150,36 +159,38 @@ def given_transition(spec: Spec) -> Compiled:
 
 @kernel
 def vector_step(spec: Spec) -> Compiled:
-    """`single_step` for every lane: all learn, in order, and then all act.
+    """`single_step` for every actor: all learn, in order, and then all act.
 
-    An idle lane made no transition; it only has a new observation. With `delayed_reset`, a lane whose
+    An idle actor made no transition; it only has a new observation. With `delayed_reset`, an actor whose
     episode ended has none yet, and will be idle at the next call.
     """
     n_actions, n_heads = spec.layout.n_actions, len(spec.heads)
-    receive, act, learn = step_code(spec).receive, step_code(spec).act, _learn_from_inbox(spec)
+    receive = step_code(spec).receive
+    act = step_code(spec).act
+    learn = _learn_from_inbox(spec)
 
     def run(workspace: Workspace, signals: np.ndarray, delayed_reset: bool, actions: np.ndarray) -> int:
         work, q = by_reference(workspace), scratch(n_actions)
-        n_lanes = len(work.lanes)
-        for lane in range(n_lanes):
-            if signals[IDLE, lane]:
+        n_actors = len(work.actors)
+        for actor in range(n_actors):
+            if signals[IDLE, actor]:
                 continue
-            terminated, truncated = signals[TERMINATED, lane] != 0, signals[TRUNCATED, lane] != 0
-            source = n_lanes + lane if terminated or truncated else lane
-            fault = learn(work, lane, source, signals[REWARD, lane], terminated, truncated)
+            terminated, truncated = signals[TERMINATED, actor] != 0, signals[TRUNCATED, actor] != 0
+            source = n_actors + actor if terminated or truncated else actor
+            fault = learn(work, actor, source, signals[REWARD, actor], terminated, truncated)
             if fault:
                 return fault
-        for lane in range(n_lanes):
-            idle, visit = signals[IDLE, lane] != 0, work.lanes[lane].visit
-            ended = not idle and signals[TERMINATED, lane] + signals[TRUNCATED, lane] != 0
-            if signals[IDLE, lane] == WAITING or (ended and delayed_reset):
+        for actor in range(n_actors):
+            idle, visit = signals[IDLE, actor] != 0, work.actors[actor].visit
+            ended = not idle and signals[TERMINATED, actor] + signals[TRUNCATED, actor] != 0
+            if signals[IDLE, actor] == WAITING or (ended and delayed_reset):
                 continue
-            fault = receive(work, visit, lane, False) if idle or ended else 0
-            fault = fault or min(act(work, lane, q), 0)
+            fault = receive(work, visit, actor, False) if idle or ended else 0
+            fault = fault or min(act(work, actor, q), 0)
             if fault:
                 return fault
             for head in range(n_heads):
-                actions[lane, head] = work.visits[visit].action[head]
+                actions[actor, head] = work.visits[visit].action[head]
         return 0
 
     return run
@@ -202,9 +213,16 @@ class Log(NamedTuple):
 @kernel
 def logged(spec: Spec, row_types: str) -> Compiled:
     """Learn from logged transitions `start` to `stop`. The logged next action stands in for b(·|s′)."""
-    n_actions, n_heads, width, masked = spec.layout.n_actions, len(spec.heads), spec.layout.width, spec.masks_supplied
-    behavior_start, needs_next_action, traced = spec.row.behavior_start, spec.rule.needs_next_action, spec.traced
-    see, prepare, learn = step_code(spec).see, step_code(spec).prepare, step_code(spec).learn
+    n_actions = spec.layout.n_actions
+    n_heads = len(spec.heads)
+    width = spec.layout.width
+    masked = spec.masks_supplied
+    behavior_start = spec.row.behavior_start
+    needs_next_action = spec.rule.needs_next_action
+    traced = spec.traced
+    see = step_code(spec).see
+    prepare = step_code(spec).prepare
+    learn = step_code(spec).learn
 
     @inline
     def look(work: Workspace, number: Index, rows: np.ndarray, masks: np.ndarray, at: Index, terminal: bool) -> int:
@@ -218,15 +236,19 @@ def logged(spec: Spec, row_types: str) -> Compiled:
 
     def run(workspace: Workspace, log: Log, start: int, stop: int) -> int:
         work, q = by_reference(workspace), scratch(n_actions)
-        lane, shuffled, unseen = work.lanes[0], len(log.order) > 0, True
+        actor, shuffled, unseen = work.actors[0], len(log.order) > 0, True
         for position in range(start, stop):
             at = np.uint32(log.order[position] if shuffled else position)
-            fault = look(work, lane.visit, log.rows, log.masks, at, False) if unseen else 0
-            terminated, truncated, next_visit = log.terminated[at], log.truncated[at], np.uint32(lane.visit ^ 1)
+            fault = look(work, actor.visit, log.rows, log.masks, at, False) if unseen else 0
+            terminated = log.terminated[at]
+            truncated = log.truncated[at]
+            next_visit = np.uint32(actor.visit ^ 1)
             fault = fault or look(work, next_visit, log.next_rows, log.next_masks, at, terminated)
             if fault:
                 return fault
-            before, after, ended = work.visits[lane.visit], work.visits[next_visit], terminated or truncated
+            before = work.visits[actor.visit]
+            after = work.visits[next_visit]
+            ended = terminated or truncated
             unseen = ended or shuffled
             for head in range(n_heads):
                 before.action[head] = log.actions[at, head]

@@ -13,23 +13,23 @@ from gq_agent.engine.seeing import seeing_code
 from gq_agent.engine.update import update_code
 from gq_agent.engine.workspace import DIVERGED, Spec, Workspace
 
-STRETCH = 32  # the steps of each lane that one backward pass covers
+STRETCH = 32  # the steps of each actor that one backward pass covers
 _BUFFER_STREAM = 2**60  # how far these random numbers lie from those for acting
 
 
 @once
 def ring_writer(row_width: int, n_heads: int) -> Compiled:
     @inline
-    def remember(work: Workspace, ring: np.ndarray, count: int, lane: int, reward: float, terminated: bool) -> None:
-        """Write the lane's transition as the ring's `count`-th."""
-        kept, visit = ring[count % len(ring)], work.lanes[lane].visit
+    def remember(work: Workspace, ring: np.ndarray, count: int, actor: int, reward: float, terminated: bool) -> None:
+        """Write the actor's transition as the ring's `count`-th."""
+        kept, visit = ring[count % len(ring)], work.actors[actor].visit
         before, after = work.visits[visit], work.visits[visit ^ 1]
         for column in range(row_width):
             kept.row[column], kept.next_row[column] = before.row[column], after.row[column]
         for head in range(n_heads):
             kept.action[head] = before.action[head]
-        kept.reward, kept.terminated, kept.lane = reward, terminated, lane
-        kept.first = work.lanes[lane].episode_length == 0
+        kept.reward, kept.terminated, kept.lane = reward, terminated, actor
+        kept.first = work.actors[actor].episode_length == 0
 
     return remember
 
@@ -41,7 +41,9 @@ def _draw(status: Record, which: int, size: int) -> int:
 
 
 def _relearning_code(spec: Spec) -> Compiled:
-    n_actions, n_heads, row_width = spec.layout.n_actions, len(spec.heads), spec.row.width
+    n_actions = spec.layout.n_actions
+    n_heads = len(spec.heads)
+    row_width = spec.row.width
     see, _, prepare = seeing_code(spec)
     update = update_code(spec, not spec.replayed)
 
@@ -88,25 +90,26 @@ def _replay_code(spec: Spec) -> Compiled:
     @inline
     def go_backwards(work: Workspace, newest: int, oldest: int) -> int:
         """Each transition learns from the λ-return of the one after it, so credit travels the whole stretch."""
-        n_lanes, side, next_is_seen = len(work.lanes), 0, False
-        for lane in range(n_lanes):
-            work.lanes[lane].later_return = math.nan
+        n_actors, side, next_is_seen = len(work.actors), 0, False
+        for actor in range(n_actors):
+            work.actors[actor].later_return = math.nan
         for count in range(newest, oldest - 1, -1):
             kept = work.buffer[count % len(work.buffer)]
-            lane = work.lanes[kept.lane % n_lanes]
+            actor = work.actors[kept.lane % n_actors]
             for head in range(n_heads):  # a′, for a return that is cut
-                work.visits[len(work.visits) - 2 + (side ^ 1)].action[head] = work.buffer[lane.later_slot].action[head]
-            target = relearn(work, kept, side, next_is_seen, lane.later_return)
+                work.visits[len(work.visits) - 2 + (side ^ 1)].action[head] = work.buffer[actor.later_slot].action[head]
+            target = relearn(work, kept, side, next_is_seen, actor.later_return)
             if math.isnan(target):
                 return DIVERGED
-            lane.later_return, lane.later_slot = math.nan if kept.first else target, count % len(work.buffer)
-            side, next_is_seen = side ^ 1, n_lanes == 1 and not kept.first
+            actor.later_return = math.nan if kept.first else target
+            actor.later_slot = count % len(work.buffer)
+            side, next_is_seen = side ^ 1, n_actors == 1 and not kept.first
         return 0
 
     @inline
     def replay(work: Workspace) -> int:
         """After each stretch: that stretch again, and then stretches drawn from the buffer."""
-        status, length = work.status[0], STRETCH * len(work.lanes)
+        status, length = work.status[0], STRETCH * len(work.actors)
         rings = status.rings
         if rings.buffered % length:
             return 0

@@ -22,12 +22,16 @@ class SeeingCode(NamedTuple):
 
 
 def _norm_watcher(spec: Spec) -> Compiled:
-    entry, count, n_rates = feature_code(spec.layout).entry, feature_code(spec.layout).n_active, len(spec.rule.rates)
+    entry = feature_code(spec.layout).entry
+    count = feature_code(spec.layout).n_active
+    n_rates = len(spec.rule.rates)
 
     @inline
     def watch_norm(work: Workspace, visit: Record) -> None:
         """Keep the default step sizes divided by the largest ‖φ‖² so far."""
-        guard, factors, squared = work.status[0].guard, work.status[0].knobs.factors, 0.0
+        guard = work.status[0].guard
+        factors = work.status[0].knobs.factors
+        squared = 0.0
         for k in range(count(visit)):
             squared += entry(work.tables, visit, 0, k)[1] ** 2
         if squared > guard.norm_squared:
@@ -41,11 +45,16 @@ def _norm_watcher(spec: Spec) -> Compiled:
 
 @once
 def seeing_code(spec: Spec) -> SeeingCode:
-    n_actions, n_heads, n_values, row_width = spec.layout.n_actions, len(spec.heads), spec.row.n_values, spec.row.width
+    n_actions = spec.layout.n_actions
+    n_heads = len(spec.heads)
+    n_values = spec.row.n_values
+    row_width = spec.row.width
     masked, supplied, by_state = spec.masked, spec.masks_supplied, spec.masks_by_state
     all_values, watches_norm = spec.traced, spec.adapts_alpha and not spec.layout.norm_known
     encode, dot = feature_code(spec.layout).encode, feature_code(spec.layout).dot
-    watch_norm, write_values, theta = _norm_watcher(spec), value_writer(spec), theta_of(spec)
+    watch_norm = _norm_watcher(spec)
+    write_values = value_writer(spec)
+    theta = theta_of(spec)
 
     @inline
     def settle_mask(work: Workspace, visit: Record, terminal: bool) -> bool:

@@ -124,7 +124,8 @@ class AgentState:
         """Swap the features of an agent that has not learnt yet."""
         if linear is not self.linear:
             names, status = self.weights.names, self.weights.status_array
-            self.linear, self.weights = linear, Weights(names, np.zeros((len(names), linear.encoder.n_weights)), status)
+            self.linear = linear
+            self.weights = Weights(names, np.zeros((len(names), linear.encoder.n_weights)), status)
 
     def require_code(self, *names: str) -> None:
         """Refuse to go on if any of these settings, or of all, was the user's code and has not been passed again."""

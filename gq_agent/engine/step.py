@@ -23,22 +23,22 @@ class StepCode(NamedTuple):
 
     see: Compiled  # (work, visit number, terminal): encodes the row that the visit holds
     receive: Compiled  # (work, visit number, inbox row number, terminal): copies a row in, and sees it
-    act: Compiled  # (work, lane, q): picks the lane's action, and returns that of its first head
+    act: Compiled  # (work, actor, q): picks the actor's action, and returns that of its first head
     prepare: Compiled  # (work, visit, q): the action values that `learn` needs, unless `act` just left them
-    learn: Compiled  # (work, lane, q, reward, terminated, truncated): s′ is the lane's other visit
-    choose_next: Compiled  # (work, lane, q, terminated): picks a′ before the update, if the rule needs it
+    learn: Compiled  # (work, actor, q, reward, terminated, truncated): s′ is the actor's other visit
+    choose_next: Compiled  # (work, actor, q, terminated): picks a′ before the update, if the rule needs it
 
 
 @inline
-def _end_episode(status: Record, lane: Record, terminated: bool) -> None:
+def _end_episode(status: Record, actor: Record, terminated: bool) -> None:
     episodes = status.episodes
     slot = episodes.count % len(episodes.returns)
-    episodes.returns[slot], episodes.lengths[slot] = lane.episode_return, lane.episode_length
+    episodes.returns[slot], episodes.lengths[slot] = actor.episode_return, actor.episode_length
     episodes.count += 1
-    episodes.return_sum += lane.episode_return
+    episodes.return_sum += actor.episode_return
     status.guard.terminations += terminated
-    lane.held_until = 0
-    lane.episode_return, lane.episode_length, lane.trace_scale, lane.carried, lane.committed = 0.0, 0, 0.0, 0.0, 0
+    actor.held_until = 0
+    actor.episode_return, actor.episode_length, actor.trace_scale, actor.carried, actor.committed = 0.0, 0, 0.0, 0.0, 0
 
 
 @inline
@@ -56,42 +56,47 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
     adaptive, commits = isinstance(spec.behavior, type), spec.rule.needs_next_action
     holds = isinstance(spec.behavior, type) and spec.behavior.holds and not spec.masked
     hold = holding_code(spec.heads)
-    choose, write_values, theta = choosing_code(spec).choose, value_writer(spec), theta_of(spec)
+    choose = choosing_code(spec).choose
+    write_values = value_writer(spec)
+    theta = theta_of(spec)
 
     @inline
-    def act(work: Workspace, lane: int, q: Scratch) -> int:
-        visit = work.visits[work.lanes[lane].visit]
-        if commits and work.lanes[lane].committed:
+    def act(work: Workspace, actor: int, q: Scratch) -> int:
+        visit = work.visits[work.actors[actor].visit]
+        if commits and work.actors[actor].committed:
             prepare(work, visit, q)
             return visit.action[0]
         if adaptive:
             write_values(theta(work, q), visit, q)
-        if not choose(work, visit, q, work.status[0].clock.draws + lane):
+        if not choose(work, visit, q, work.status[0].clock.draws + actor):
             return NO_ACTION
         if holds:
-            hold(work, lane)
+            hold(work, actor)
         if not adaptive:
             prepare(work, visit, q)
         return visit.action[0]
 
     @inline
-    def choose_next(work: Workspace, lane: int, q: Scratch, terminated: bool) -> int:
+    def choose_next(work: Workspace, actor: int, q: Scratch, terminated: bool) -> int:
         """`q` is only room to work in."""
         if not commits or terminated:
             return 0
-        visit = work.visits[work.lanes[lane].visit ^ 1]
+        visit = work.visits[work.actors[actor].visit ^ 1]
         if adaptive:
             write_values(theta(work, q), visit, q)
-        work.lanes[lane].committed = 1
-        # The random number that `act` would take, once every lane has moved.
-        return 0 if choose(work, visit, q, work.status[0].clock.draws + len(work.lanes)) else NO_ACTION
+        work.actors[actor].committed = 1
+        # The random number that `act` would take, once every actor has moved.
+        return 0 if choose(work, visit, q, work.status[0].clock.draws + len(work.actors)) else NO_ACTION
 
     return act, choose_next
 
 
 @once
 def step_code(spec: Spec) -> StepCode:
-    n_values, sampled, surveyed, centered = spec.row.n_values, spec.sampled, spec.surveyed, spec.centered
+    n_values = spec.row.n_values
+    sampled = spec.sampled
+    surveyed = spec.surveyed
+    centered = spec.centered
     revisits = spec.replayed or spec.rule.revisit is not None
     minds_ends = spec.guarded and spec.adapts_alpha
     see, receive, prepare = seeing_code(spec)
@@ -109,22 +114,24 @@ def step_code(spec: Spec) -> StepCode:
             rings.survey_at += rings.survey_stride
 
     @inline
-    def sample(work: Workspace, lane: int, reward: float, terminated: bool) -> None:
+    def sample(work: Workspace, actor: int, reward: float, terminated: bool) -> None:
         rings = work.status[0].rings
         if rarely(work.status[0].clock.steps >= rings.sample_from):
-            remember(work, work.sample, rings.sampled, lane, reward, terminated)
+            remember(work, work.sample, rings.sampled, actor, reward, terminated)
             rings.sampled += 1
 
     @inline
     def learn(work: Workspace, number: int, q: Scratch, reward: float, terminated: bool, truncated: bool) -> int:
-        status, lane, ended = work.status[0], work.lanes[number], terminated or truncated
+        status = work.status[0]
+        actor = work.actors[number]
+        ended = terminated or truncated
         seen, rings = status.guard.rewards, status.rings
         if detour(status, terminated or not seen[0, 0] <= reward <= seen[0, 1]):
             if not abs(reward) < OVERFLOW:
                 status.fault_reward = reward
                 return BAD_REWARD
             note_reward(status, reward, terminated)
-        delta = update(work, number, lane.visit, q, reward, np.uint32(lane.visit ^ 1), terminated, ended, math.nan)
+        delta = update(work, number, actor.visit, q, reward, np.uint32(actor.visit ^ 1), terminated, ended, math.nan)
         if detour(status, math.isnan(delta)):
             return DIVERGED
         status.clock.td_error_sum += abs(delta)
@@ -133,19 +140,19 @@ def step_code(spec: Spec) -> StepCode:
         if sampled:
             sample(work, number, reward, terminated)
         if surveyed:
-            survey(work, work.visits[lane.visit])
+            survey(work, work.visits[actor.visit])
         if revisits:
             remember(work, work.buffer, rings.buffered, number, reward, terminated)
             rings.buffered += 1
         status.clock.steps += 1
         status.clock.updates += 1
-        lane.visit = lane.visit_sum - lane.visit  # not `^= 1`: a one-byte store would stall the next load
-        lane.episode_return += reward
-        lane.episode_length += 1
+        actor.visit = actor.visit_sum - actor.visit  # not `^= 1`: a one-byte store would stall the next load
+        actor.episode_return += reward
+        actor.episode_length += 1
         if detour(status, ended):
             if minds_ends and terminated:
                 note_end(status, delta)
-            _end_episode(status, lane, terminated)
+            _end_episode(status, actor, terminated)
         return revisit(work) if revisits else 0  # type: ignore[misc]
 
     return StepCode(see, receive, act, prepare, learn, choose_next)

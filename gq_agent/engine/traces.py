@@ -17,40 +17,40 @@ from gq_agent.features.encoder import Layout, feature_code
 CUTOFF = 1e-6  # an entry is dropped below this share of the largest entry of the newest φ
 _SWEEP_BELOW = 0.125  # small entries are looked for each time that the trace has decayed this much
 _BLOCK = 8  # entries are visited in whole blocks, with zeros past the last
-_SLOT_EACH = 2**17  # up to this many weights, each has a slot in every lane
+_SLOT_EACH = 2**17  # up to this many weights, each has a slot in every actor
 
 
-def capacity(n_weights: int, n_active: int, decay: float, n_lanes: int) -> int:
-    """The length of a lane's trace array: a power of two.
+def capacity(n_weights: int, n_active: int, decay: float, n_actors: int) -> int:
+    """The length of an actor's trace array: a power of two.
 
-    With many weights, many lanes have room only for what can be live, so that memory does not grow as
-    lanes × weights; two weights may then share a slot, which at worst lists one of them twice.
+    With many weights, many actors have room only for what can be live, so that memory does not grow as
+    actors × weights; two weights may then share a slot, which at worst lists one of them twice.
     """
     needed = n_weights + n_active + _BLOCK
-    if n_lanes > 1 and decay < 1 and n_weights > _SLOT_EACH:
+    if n_actors > 1 and decay < 1 and n_weights > _SLOT_EACH:
         lifetime = math.log(CUTOFF * _SWEEP_BELOW * (1 - decay)) / math.log(max(decay, 0.5))
         needed = min(needed, 4 * n_active * math.ceil(lifetime))
     return 1 << needed.bit_length()
 
 
 @inline
-def _set_size(entries: np.ndarray, lane: Record, size: np.uint32) -> None:
-    lane.trace_size = size
+def _set_size(entries: np.ndarray, actor: Record, size: np.uint32) -> None:
+    actor.trace_size = size
     for padding in range(_BLOCK - 1):
         entries[np.uint64(size + padding)].value = 0.0
 
 
 @inline
-def _sweep(entries: np.ndarray, lane: Record, threshold: float) -> None:
+def _sweep(entries: np.ndarray, actor: Record, threshold: float) -> None:
     """Fold the scale into the entries, and drop the small ones."""
-    kept, wrap, scale = np.uint32(0), np.uint32(len(entries) - 1), lane.trace_scale
-    for position in range(lane.trace_size):
+    kept, wrap, scale = np.uint32(0), np.uint32(len(entries) - 1), actor.trace_scale
+    for position in range(actor.trace_size):
         index, value = entries[position].index, entries[position].value * scale
         entries[kept].index, entries[kept].value = index, value
         entries[index & wrap].slot = kept
         kept = np.uint32(kept + (abs(value) > threshold))
-    _set_size(entries, lane, kept)
-    lane.trace_scale = 1.0
+    _set_size(entries, actor, kept)
+    actor.trace_scale = 1.0
 
 
 @with_methods
@@ -58,7 +58,7 @@ class ShortTrace(NamedTuple):
     """The trace when λ = 0: a multiple of φ."""
 
     phi: Native
-    lane: int
+    actor: int
     multiple: Scratch
 
     def decay(self, factor: float) -> None:
@@ -89,31 +89,35 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
     @with_methods
     class LongTrace(NamedTuple):
         phi: Native
-        lane: int
+        actor: int
         unused: Scratch
 
         def decay(self, factor: float) -> None:
             work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
-            lane = work.lanes[self.lane]
-            lane.trace_scale *= factor
-            if lane.trace_scale == 0.0:
-                lane.trace_size, lane.trace_scale = 0, 1.0
-            elif not _SWEEP_BELOW <= lane.trace_scale <= 1 / _SWEEP_BELOW:
+            actor = work.actors[self.actor]
+            actor.trace_scale *= factor
+            if actor.trace_scale == 0.0:
+                actor.trace_size, actor.trace_scale = 0, 1.0
+            elif not _SWEEP_BELOW <= actor.trace_scale <= 1 / _SWEEP_BELOW:
                 largest = 0.0
                 for k in range(count(visit)):
                     largest = max(largest, abs(entry(work.tables, visit, visit.action[0], k)[1]))
-                _sweep(work.traces[self.lane], lane, CUTOFF * largest)
+                _sweep(work.traces[self.actor], actor, CUTOFF * largest)
 
         def merge(self, old_share: float, amount: float) -> None:
             """Where φ is active, e becomes old_share · e + amount · φ."""
             work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
-            lane, entries, threshold = work.lanes[self.lane], work.traces[self.lane], CUTOFF
+            actor = work.actors[self.actor]
+            entries = work.traces[self.actor]
+            threshold = CUTOFF
             while rarely(
-                lane.trace_size + most_active + _BLOCK >= len(entries)
+                actor.trace_size + most_active + _BLOCK >= len(entries)
             ):  # only with features of very different sizes
-                _sweep(entries, lane, threshold)
+                _sweep(entries, actor, threshold)
                 threshold *= 16
-            size, gain, wrap = lane.trace_size, amount / lane.trace_scale, np.uint32(len(entries) - 1)
+            size = actor.trace_size
+            gain = amount / actor.trace_scale
+            wrap = np.uint32(len(entries) - 1)
             for head in range(n_heads):
                 action = visit.action[head]
                 for k in range(count(visit)):
@@ -127,7 +131,7 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
                     entries[slot].index = index
                     entries[index & wrap].slot = slot
                     size = np.uint32(size + (not live))
-            _set_size(entries, lane, size)
+            _set_size(entries, actor, size)
 
         def add(self, amount: float) -> None:
             self.merge(1.0, amount)
@@ -137,29 +141,31 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
 
         def dot_phi(self) -> float:
             work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
-            lane, entries, total = work.lanes[self.lane], work.traces[self.lane], 0.0
+            actor = work.actors[self.actor]
+            entries = work.traces[self.actor]
+            total = 0.0
             for head in range(n_heads):
                 for k in range(count(visit)):
                     index, value = entry(work.tables, visit, visit.action[head], k)
                     slot = entries[index & (len(entries) - 1)].slot
-                    if slot < lane.trace_size and entries[slot].index == index:
+                    if slot < actor.trace_size and entries[slot].index == index:
                         total += entries[slot].value * value
-            return total * lane.trace_scale * unit * unit
+            return total * actor.trace_scale * unit * unit
 
         def dot_array(self, weights: np.ndarray) -> float:
-            lane, entries = self.phi.work.lanes[self.lane], self.phi.work.traces[self.lane]
+            actor, entries = self.phi.work.actors[self.actor], self.phi.work.traces[self.actor]
             even = odd = 0.0  # two sums halve the chain of dependent additions
-            for block in range((lane.trace_size + _BLOCK - 1) // _BLOCK):
+            for block in range((actor.trace_size + _BLOCK - 1) // _BLOCK):
                 for pair in range(_BLOCK // 2):
                     at = np.uint64(block * _BLOCK + 2 * pair)
                     even += weights[entries[at].index] * entries[at].value
                     odd += weights[entries[at + np.uint64(1)].index] * entries[at + np.uint64(1)].value
-            return (even + odd) * (lane.trace_scale * unit)
+            return (even + odd) * (actor.trace_scale * unit)
 
         def add_to_array(self, weights: np.ndarray, amount: float) -> None:
-            lane, entries = self.phi.work.lanes[self.lane], self.phi.work.traces[self.lane]
-            amount *= lane.trace_scale * unit
-            for block in range((lane.trace_size + _BLOCK - 1) // _BLOCK):
+            actor, entries = self.phi.work.actors[self.actor], self.phi.work.traces[self.actor]
+            amount *= actor.trace_scale * unit
+            for block in range((actor.trace_size + _BLOCK - 1) // _BLOCK):
                 for within in range(_BLOCK):
                     at = np.uint64(block * _BLOCK + within)
                     weights[entries[at].index] += amount * entries[at].value

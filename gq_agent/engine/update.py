@@ -26,7 +26,9 @@ def _vector_types(spec: Spec) -> VectorTypes:
 @once
 def value_writer(spec: Spec) -> Compiled:
     """(weights, visit, q): writes the action values, with −∞ for a masked action."""
-    n_actions, masked, mask_start = spec.layout.n_actions, spec.masked, spec.row.n_values
+    n_actions = spec.layout.n_actions
+    masked = spec.masked
+    mask_start = spec.row.n_values
 
     @inline
     def write_values(weights: Native, visit: Record, q: Scratch) -> None:
@@ -40,7 +42,7 @@ def value_writer(spec: Spec) -> Compiled:
 
 @once
 def theta_of(spec: Spec) -> Compiled:
-    """(work): θ, to read."""
+    """(work, unused scratch space): θ, to read."""
     vector = _vector_types(spec).vector
     return inline(lambda work, unused: vector(work, 0, unused))
 
@@ -63,7 +65,9 @@ def _picker(n_actions: int, in_lanes: bool) -> Compiled:
 
 
 def _backup_type(spec: Spec) -> type:
-    n_actions, traced, head_share = spec.layout.n_actions, spec.traced, 1 / len(spec.heads)
+    n_actions = spec.layout.n_actions
+    traced = spec.traced
+    head_share = 1 / len(spec.heads)
     mixture, code = _vector_types(spec).mixture, choosing_code(spec)
     behavior, target = code.behavior, code.target
 
@@ -99,7 +103,10 @@ def _backup_type(spec: Spec) -> type:
 
 
 def _step_type(spec: Spec) -> type:
-    n_actions, n_heads, replayed, uncut = spec.layout.n_actions, len(spec.heads), spec.replayed, spec.uncut
+    n_actions = spec.layout.n_actions
+    n_heads = len(spec.heads)
+    replayed = spec.replayed
+    uncut = spec.uncut
     values_given = spec.traced
     behavior, target, backup, _ = choosing_code(spec)
     mixture, backup_type = _vector_types(spec).mixture, _backup_type(spec)
@@ -151,7 +158,9 @@ def _step_type(spec: Spec) -> type:
         @with_room(4 * n_actions)
         def backup(self, weights: Native, room: Scratch) -> Native:
             work, number = self.next_phi
-            visit, next_q, slopes = work.visits[number], room, after_first(room, n_actions)
+            visit = work.visits[number]
+            next_q = room
+            slopes = after_first(room, n_actions)
             write_values(weights, visit, next_q)
             value = backup(work, visit, next_q, slopes)
             if replayed and not math.isnan(self.later_return):
@@ -175,7 +184,7 @@ def _step_type(spec: Spec) -> type:
             return self.target_probability() / chance_of_action(visit, chances)
 
         def carry(self, value: float) -> None:
-            self.phi.work.lanes[self.trace.lane].carried = value
+            self.phi.work.actors[self.trace.actor].carried = value
 
         def uniform(self) -> float:
             clock = self.phi.work.status[0].clock
@@ -199,19 +208,28 @@ def _projection(spec: Spec) -> Compiled:
 
 @once
 def update_code(spec: Spec, revisiting: bool) -> Compiled:
-    """(work, lane, before, q, reward, after, terminated, ended, later return): δ, or NaN if the weights overflowed.
+    """(work, actor, before, q, reward, after, terminated, ended, later return): δ, or NaN if the weights overflowed.
 
     `before` and `after` are the numbers of visits. `q` holds the current value of the action that the first
     holds; with a trace, those of all its actions.
     """
-    rule, n_heads, traced, guarded, projected = spec.rule, len(spec.heads), spec.traced, spec.guarded, spec.projected
-    n_vectors, n_rates, n_numbers = len(rule.vectors), len(rule.rates), len(rule.rates) + len(rule.constants)
+    rule = spec.rule
+    n_heads = len(spec.heads)
+    traced = spec.traced
+    guarded = spec.guarded
+    projected = spec.projected
+    n_vectors = len(rule.vectors)
+    n_rates = len(rule.rates)
+    n_numbers = len(rule.rates) + len(rule.constants)
     centered, detour = spec.centered, detour_code(spec.in_lanes)
     is_zero = (False,) * n_rates + spec.zero_constants
     features, _, vector = _vector_types(spec)
-    step_type, trace_type = _step_type(spec), long_trace_type(spec.layout, n_heads) if traced else ShortTrace
+    step_type = _step_type(spec)
+    trace_type = long_trace_type(spec.layout, n_heads) if traced else ShortTrace
     function: Callable[..., float] = rule.revisit if revisiting and rule.revisit else rule.update
-    apply_rule, project, alarm = inline(function), _projection(spec), alarm_code(spec.guarded, spec.adapts_alpha)
+    apply_rule = inline(function)
+    project = _projection(spec)
+    alarm = alarm_code(spec.guarded, spec.adapts_alpha)
 
     @inline
     def make_vector(shared: tuple[Workspace, Scratch], number: int) -> Native:
@@ -227,7 +245,7 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
     @inline
     def update(
         work: Workspace,
-        lane: int,
+        actor: int,
         before: int,
         q: Scratch,
         reward: float,
@@ -249,9 +267,9 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
             value,
             phi,
             features(work, after),
-            trace_type(phi, lane, scratch(1)),
+            trace_type(phi, actor, scratch(1)),
             status.clock.updates,
-            work.lanes[lane].carried,
+            work.actors[actor].carried,
             not guarded or status.guard.stage > 0,
             q,
             ended,

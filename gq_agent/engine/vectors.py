@@ -57,7 +57,10 @@ def _short_dot(size: int) -> Compiled:
 @once
 def vector_types(layout: Layout, n_heads: int, lazy: tuple[bool, ...], in_lanes: bool) -> VectorTypes:
     code, n_actions, head_share = feature_code(layout), layout.n_actions, 1 / n_heads
-    dot, add, action_values, any_lazy = code.dot, code.add, code.action_values, any(lazy)
+    dot = code.dot
+    add = code.add
+    action_values = code.action_values
+    any_lazy = any(lazy)
     known_size, detour = layout.n_weights_if_few, detour_code(in_lanes)
     dot_all = _short_dot(known_size) if known_size else _long_dot
 

@@ -35,17 +35,26 @@ class Weights:
     """
 
     def __init__(self, names: tuple[str, ...], stored: np.ndarray, status_array: np.ndarray) -> None:
-        self.names, self.stored, self.theta, self.status_array = names, stored, stored[0], status_array
+        self.names = names
+        self.stored = stored
+        self.theta = stored[0]
+        self.status_array = status_array
         self.status = status = status_array[0]
-        self.clock, self.guard, self.rings = status["clock"], status["guard"], status["rings"]
-        self.knobs, self.episodes, self.centering = status["knobs"], status["episodes"], status["centering"]
+        self.clock = status["clock"]
+        self.guard = status["guard"]
+        self.rings = status["rings"]
+        self.knobs = status["knobs"]
+        self.episodes = status["episodes"]
+        self.centering = status["centering"]
         self._steps = status_array["clock"]["steps"]
 
     @classmethod
     def zeros(cls, names: tuple[str, ...], n_weights: int) -> Weights:
         weights = cls(names, np.zeros((len(names), n_weights)), np.zeros(1, STATUS))
         weights.centering["lowest"], weights.centering["highest"] = OVERFLOW, -OVERFLOW
-        weights.status["scales"], weights.rings["sample_from"], weights.guard["unanswered_at"] = 1.0, NEVER, -NEVER
+        weights.status["scales"] = 1.0
+        weights.rings["sample_from"] = NEVER
+        weights.guard["unanswered_at"] = -NEVER
         return weights
 
     def copy(self) -> Weights:
@@ -72,7 +81,9 @@ class Weights:
     def turn_knobs(self, settings: Settings, encoder: Encoder) -> None:
         """Hand compiled code the settings, as the guard and the features' norm have left them."""
         knobs, guard, target = self.knobs, self.guard, settings.target_policy
-        knobs["gamma"], knobs["trace_decay"], knobs["replay"] = settings.gamma, settings.trace_decay, settings.replay
+        knobs["gamma"] = settings.gamma
+        knobs["trace_decay"] = settings.trace_decay
+        knobs["replay"] = settings.replay
         knobs["radius"] = settings.radius or math.inf
         knobs["target_parameter"] = target.parameter if isinstance(target, Policy) else 0.0
         knobs["constants"][: len(settings.constants)] = list(settings.constants.values())
@@ -85,7 +96,8 @@ class Weights:
         for number, schedule in enumerate(settings.rates.values()):
             share = schedule.share if isinstance(schedule, TimesAlpha) else 1.0
             follows = number == 0 or isinstance(schedule, TimesAlpha)
-            knobs["follows_alpha"][number], knobs["factors"][number] = follows, share * alpha_factor if follows else 1.0
+            knobs["follows_alpha"][number] = follows
+            knobs["factors"][number] = share * alpha_factor if follows else 1.0
         if settings.guarded:
             now = STAGES[guard["stage"]]
             knobs["factors"][1], knobs["constants"][0] = now.beta_share * alpha_factor, now.regularization

@@ -93,7 +93,7 @@ def transition_type(row_type: str, row_width: int, n_heads: int) -> np.dtype:
             ("row", row_type, (row_width,)),
             ("next_row", row_type, (row_width,)),
             ("action", "u4", (n_heads,)),
-            ("lane", "u4"),
+            ("lane", "u4"),  # the actor's number, under the name that saved models have for it
             ("terminated", "?"),
             ("first", "?"),  # of its episode
         ],
@@ -101,8 +101,8 @@ def transition_type(row_type: str, row_width: int, n_heads: int) -> np.dtype:
     )
 
 
-# A lane follows one environment. It owns two visits, which take turns as s and s′.
-LANE = np.dtype(
+# An actor follows one environment. It owns two visits, which take turns as s and s′.
+ACTOR = np.dtype(
     [
         ("visit", "u4"),
         ("visit_sum", "u4"),
@@ -129,10 +129,10 @@ class Workspace(NamedTuple):
     vectors: np.ndarray  # (the rule's vectors, weights)
     tables: Tables  # the encoder's
     fixed: np.ndarray  # (1 or S, 3, A): the fixed behaviour policy, the fixed target policy, the allowed actions
-    lanes: np.ndarray
-    visits: np.ndarray  # two for each lane, then two for revisiting
-    traces: np.ndarray  # (lanes, capacity)
-    inbox: np.ndarray  # (2 · lanes, row): each lane's newest row, then each lane's row that ended an episode
+    actors: np.ndarray
+    visits: np.ndarray  # two for each actor, then two for revisiting
+    traces: np.ndarray  # (actors, capacity)
+    inbox: np.ndarray  # (2 · actors, row): each actor's newest row, then each actor's row that ended an episode
     sample: np.ndarray  # a ring of recent transitions, for the `estimate/` tags
     survey: np.ndarray  # a ring of observations over a longer time, for the tiles' bounds
     buffer: np.ndarray  # a ring of transitions to revisit

@@ -345,7 +345,8 @@ class FiniteMDP:
     def optimal_actions(self, gamma: float) -> np.ndarray:
         """An optimal action for each state, by policy iteration. With γ = 1, one that is optimal for γ near 1."""
         gamma = min(checks.number("gamma", gamma, high=1), _NEARLY_ONE)
-        states, actions = np.arange(self.n_states), self.action_values(np.zeros(self.n_states), gamma).argmax(axis=1)
+        states = np.arange(self.n_states)
+        actions = self.action_values(np.zeros(self.n_states), gamma).argmax(axis=1)
         tried = set()
         while (key := hash(actions.tobytes())) not in tried:  # rounding could make ties go round
             tried.add(key)

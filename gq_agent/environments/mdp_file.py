@@ -147,7 +147,8 @@ class _Parser:
             if isinstance(row, dict) and {"state", "action"} <= set(row):
                 where += f" (state {checks.brief(row['state'])}, action {checks.brief(row['action'])})"
             _check_keys(row, where, ("state", "action", *required, *optional), ("state", "action", *required))
-            states, actions = self._states.some(row["state"], where), self._actions.some(row["action"], where)
+            states = self._states.some(row["state"], where)
+            actions = self._actions.some(row["action"], where)
             expanded += len(states) * len(actions)
             checks.within_limit(f"rows of {section}, with lists and * written out,", expanded, limits.MDP_FILE_ROWS)
             yield row, where, states, actions

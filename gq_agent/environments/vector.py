@@ -114,7 +114,8 @@ class GymnasiumVector:
         return observations
 
     def _step_alone(self, observations: Observation, ended: list[int], actions: np.ndarray) -> Observation:
-        each, space = list(iterate(self.env.observation_space, observations)), self.env.single_observation_space
+        each = list(iterate(self.env.observation_space, observations))
+        space = self.env.single_observation_space
         for member in ended:
             pipe = self._base.parent_pipes[member]
             pipe.send(("step", actions[member]))

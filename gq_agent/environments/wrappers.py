@@ -46,7 +46,7 @@ class OneHotFeatures(FeatureWrapper, gym.utils.RecordConstructorArgs):
         self.raw_observation, size = observation, self.feature_map.n_weights
         vector = np.zeros(size, _FLOAT32)
         if self._counts_states and type(observation) in INTEGERS and 0 <= observation < size:
-            vector[observation] = 1.0
+            vector[int(observation)] = 1.0  # True would be a mask
         else:
             vector[self._encoder.encode(observation).indices[0]] = 1.0
         return vector

@@ -14,6 +14,7 @@ from gq_agent.features.functions import FunctionReader
 from gq_agent.features.linear import LinearQ
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import AroundEncoder
+from gq_agent.support.fingerprint import is_ours
 
 _INERT = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _FEATURES = (OneHotFeatures, TileFeatures, FourierFeatures)
@@ -73,11 +74,18 @@ class Wrapping:
     def fusable(self) -> bool:
         return self.compiled is not None and not self.watched and self.base.render_mode != "human"
 
+    @property
+    def forgets_on_reset(self) -> bool:
+        """Whether a seeded reset is sure to erase all of its past. Only this library's own dynamics are."""
+        return self.fusable and self.compiled is not None and is_ours(self.compiled.simulator.dynamics.step.py_func)  # type: ignore[attr-defined]
+
     def unwrapped_features(self, linear: LinearQ) -> LinearQ | None:
         """What gives `linear`'s features from the observations under a feature wrapper, if anything does."""
         if self.features is None:
             return linear
-        space, encoder, n_actions = self.features.observation_space, linear.encoder, linear.layout.n_actions
+        space = self.features.observation_space
+        encoder = linear.encoder
+        n_actions = linear.layout.n_actions
         assert isinstance(space, FeatureSpace)
         if isinstance(encoder, AroundEncoder) or isinstance(linear.reader, FunctionReader):
             return None

@@ -57,7 +57,9 @@ class Objective:
     ) -> None:
         if not isinstance(mdp, FiniteMDP):
             raise TypeError(f"mdp must be a FiniteMDP, such as env.unwrapped.mdp, not {checks.brief(mdp)}")
-        self.mdp, states, shape = mdp, list(range(mdp.n_states)), (mdp.n_states, mdp.n_actions)
+        self.mdp = mdp
+        states = list(range(mdp.n_states))
+        shape = (mdp.n_states, mdp.n_actions)
 
         def setting(name: str, chosen: object, default: object) -> object:
             return mdp.defaults.get(name, default) if chosen is None else chosen
@@ -77,7 +79,8 @@ class Objective:
         )
         self.gamma = checks.number("gamma", setting("gamma", gamma, 0.99), high=1)
         self.time_limit = checks.optional_count("time_limit", time_limit)
-        self.n_weights, self.state_values = features.encoder.n_weights, isinstance(features.encoder, StateEncoder)
+        self.n_weights = features.encoder.n_weights
+        self.state_values = isinstance(features.encoder, StateEncoder)
         rows = np.repeat(features.reader.state_rows(mdp.n_states), mdp.n_actions, axis=0)
         self.phi, self._used = features.matrix(rows, np.tile(np.arange(mdp.n_actions), mdp.n_states))
         self.adaptive = isinstance(self.behavior_policy, Policy)

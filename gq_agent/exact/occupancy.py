@@ -90,7 +90,9 @@ def mixing(mdp: FiniteMDP, policy: np.ndarray) -> float | None:
 
     chain, hub = restart_chain(mdp, policy), mdp.n_states
     states = np.sort(csgraph.breadth_first_order(chain, hub, return_predecessors=False))[:-1]
-    moves, ending, initial = chain[states][:, states], chain[states][:, [hub]].toarray().ravel(), mdp.initial[states]
+    moves = chain[states][:, states]
+    ending = chain[states][:, [hub]].toarray().ravel()
+    initial = mdp.initial[states]
     if len(states) <= 2_000:
         eigenvalues = np.linalg.eigvals(moves.toarray() + np.outer(ending, initial))
     else:

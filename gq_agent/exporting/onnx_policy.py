@@ -108,7 +108,8 @@ def write_onnx(state: AgentState, path: Path) -> None:
     rows = _table_rows(graph, schema) if schema else _plain_rows(graph, state.linear.reader)
     values = action_values(graph, rows, state.linear, state.weights.theta)
     best = graph("Concat", *_best_by_head(graph, _scores(graph, rows, values, state), actions.heads, "ArgMax"), axis=1)
-    table, shape = schema.action.decode(actions.table) if schema else actions.table, actions.space.shape or ()
+    table = schema.action.decode(actions.table) if schema else actions.table
+    shape = actions.space.shape or ()
     chosen = graph("Reshape", graph("Gather", table, graph("Add", best, actions.head_starts)), [-1, *shape])
     graph.output("actions", chosen, table.dtype, shape)
     graph.output("q_values", values, float, (actions.count,))

@@ -21,7 +21,9 @@ def _positions(graph: Graph, rows: Tensor, low: np.ndarray, gain: np.ndarray, to
 
 
 def _grid_tiles(graph: Graph, rows: Tensor, encoder: GridEncoder) -> Tensor:
-    table, n_tilings, n_actions = encoder.tables[0][0], encoder.layout.n_active, encoder.layout.n_actions
+    table = encoder.tables[0][0]
+    n_tilings = encoder.layout.n_active
+    n_actions = encoder.layout.n_actions
     firsts, strides, edges = (table[name].astype(np.int64) for name in ("first", "stride", "edge"))
     if encoder.arguments["given"]:
         return graph("Add", graph.cast(rows, np.int64), firsts // n_actions)

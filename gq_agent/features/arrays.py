@@ -43,7 +43,9 @@ class DenseLayout(Layout):
 
         @inline
         def dot(tables: Tables, visit: Record, action: int, weights: np.ndarray) -> float:
-            block, lanes, total = np.int64(np.uint32(action)) * n_active, scratch(_LANES), 0.0
+            block = np.int64(np.uint32(action)) * n_active
+            lanes = scratch(_LANES)
+            total = 0.0
             sums = times(load(weights, block, _LANES), load(visit.value, 0, _LANES))
             for start in range(_LANES, n_active - _LANES + 1, _LANES):
                 sums = plus(sums, times(load(weights, block + start, _LANES), load(visit.value, start, _LANES)))
@@ -203,7 +205,10 @@ class TableEncoder(Encoder):
             if features.shape[0] != n_states * n_actions:
                 raise ValueError(f"Sparse features must have {n_states * n_actions} rows, not {features.shape[0]}")
             matrix = features.tocsr().tocoo()
-            pairs, columns, entries, size = matrix.row, matrix.col, matrix.data, matrix.shape[1]
+            pairs = matrix.row
+            columns = matrix.col
+            entries = matrix.data
+            size = matrix.shape[1]
         else:
             array = checks.finite_array("features", features)
             if array.ndim != 3 or array.shape[:2] != (n_states, n_actions) or not array.size:

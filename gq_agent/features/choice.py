@@ -88,7 +88,8 @@ def _from_map(feature_map: FeatureMap | None, reader: Reader, observed: Observed
     columns = reader.columns
     if observed.normalized:
         scaled = reader.columns_under(observed.normalized_keys) & ~columns.discrete
-        low, high = np.where(scaled, -_NORMALIZED_BOUND, columns.low), np.where(scaled, _NORMALIZED_BOUND, columns.high)
+        low = np.where(scaled, -_NORMALIZED_BOUND, columns.low)
+        high = np.where(scaled, _NORMALIZED_BOUND, columns.high)
         columns = columns._replace(low=low, high=high)
 
     def sample() -> np.ndarray | None:

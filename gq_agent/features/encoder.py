@@ -133,7 +133,10 @@ class FeatureCode(NamedTuple):
 @once
 def feature_code(layout: Layout) -> FeatureCode:
     """Linear algebra on φ, in time proportional to its active features."""
-    own, n_actions, n_active, scale = layout.compile(), layout.n_actions, layout.n_active, layout.scale
+    own = layout.compile()
+    n_actions = layout.n_actions
+    n_active = layout.n_active
+    scale = layout.scale
     entry, count = own.entry, own.n_active or inline(lambda visit: n_active)
     all_at_once = layout.adjacent_actions and (4 if own.n_active is None else 2) <= n_actions <= 64
 

@@ -52,7 +52,9 @@ class _CompiledLayout(DenseLayout):
         return False
 
     def compile(self) -> EncoderCode:
-        width, n_active, (_, write) = self.width, self.n_active, self.inner.compile(self.width)
+        width = self.width
+        n_active = self.n_active
+        _, write = self.inner.compile(self.width)
 
         @inline
         def encode(tables: Tables, visit: Record) -> bool:

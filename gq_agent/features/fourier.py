@@ -32,7 +32,8 @@ class _FourierLayout(DenseLayout):
                 value = visit.row[column]
                 valid &= math.isfinite(value)
                 angle = math.pi * min(max((value - bounds[0, column]) * bounds[1, column], 0.0), 1.0)
-                out[2 * (n_terms + column)], out[2 * (n_terms + column) + 1] = math.cos(angle), math.sin(angle)
+                out[2 * (n_terms + column)] = math.cos(angle)
+                out[2 * (n_terms + column) + 1] = math.sin(angle)
             out[0], out[n_terms] = 1.0, 0.0
             for term in range(1, n_terms):
                 parent, turn = recipe[term, 0], 2 * (n_terms + recipe[term, 1])

@@ -121,7 +121,10 @@ class FunctionReader(Reader):
     is_own_row = fits_bytes = False
 
     def __init__(self, space: spaces.Space, function: FeatureFunction, encoder: Encoder) -> None:
-        self.space, self.function, self.width, self.plain_shape = space, function, encoder.layout.width, None
+        self.space = space
+        self.function = function
+        self.width = encoder.layout.width
+        self.plain_shape = None
         self.origin = np.zeros(self.width)
         self._sparse = isinstance(encoder, SparseEncoder)
         self._size = encoder.size if isinstance(encoder, SparseEncoder) else self.width
@@ -148,13 +151,16 @@ class FunctionReader(Reader):
         if not self._sparse:
             out[:] = features
             return
-        table, most = (features if features.ndim == 2 else features.reshape((1, -1))).tocsr(), self.width // 2
+        table = (features if features.ndim == 2 else features.reshape((1, -1))).tocsr()
+        most = self.width // 2
         table.sum_duplicates()
         counts = np.diff(table.indptr)
         checks.within_limit(f"entries in {_NAME}", int(counts.max()), most, "The first vector set that limit.")
         numbers = np.repeat(np.arange(len(out)), counts)
         places = 1 + np.arange(len(numbers)) - table.indptr[numbers]
-        out[:, 0], out[numbers, places], out[numbers, most + places] = counts, table.indices, table.data
+        out[:, 0] = counts
+        out[numbers, places] = table.indices
+        out[numbers, most + places] = table.data
 
     def invalid(self, row: np.ndarray) -> ValueError:
         value = row[np.argmax(~(np.abs(row) <= limits.MAGNITUDE))]

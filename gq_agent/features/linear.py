@@ -36,7 +36,10 @@ def row_loader(layout: Layout) -> Compiled:
 
 @once
 def first_best(heads: tuple[int, ...]) -> Compiled:
-    n_heads, ends, only, n_actions = len(heads), np.cumsum((0, *heads)), len(heads) == 1, sum(heads)
+    n_heads = len(heads)
+    ends = np.cumsum((0, *heads))
+    only = len(heads) == 1
+    n_actions = sum(heads)
 
     @inline
     def choose_best(q: Scratch, out: np.ndarray) -> None:
@@ -51,7 +54,9 @@ def first_best(heads: tuple[int, ...]) -> Compiled:
 
 @kernel
 def _values(layout: Layout, row_type: str) -> Compiled:
-    load, action_values, n_actions = row_loader(layout), feature_code(layout).action_values, layout.n_actions
+    load = row_loader(layout)
+    action_values = feature_code(layout).action_values
+    n_actions = layout.n_actions
 
     def run(tables: Tables, visits: np.ndarray, rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> int:
         q = scratch(n_actions)
@@ -68,7 +73,9 @@ def _values(layout: Layout, row_type: str) -> Compiled:
 
 @kernel
 def _entries(layout: Layout, row_type: str) -> Compiled:
-    load, entry, count = row_loader(layout), feature_code(layout).entry, feature_code(layout).n_active
+    load = row_loader(layout)
+    entry = feature_code(layout).entry
+    count = feature_code(layout).n_active
 
     def run(
         tables: Tables,

@@ -133,8 +133,13 @@ class _ObjectLayout(Layout):
 
     def compile(self) -> EncoderCode:
         kinds, cells, contents, counts = self._places()
-        n_actions, n_values, size_at, slots = self.n_actions, self.width, self.n_active, np.uint64(self.slots - 1)
-        start, end, n_cells = self.grid.start, self.grid.start + self.grid.size, self.grid.height * self.grid.width
+        n_actions = self.n_actions
+        n_values = self.width
+        size_at = self.n_active
+        slots = np.uint64(self.slots - 1)
+        start = self.grid.start
+        end = self.grid.start + self.grid.size
+        n_cells = self.grid.height * self.grid.width
 
         @inline
         def add(visit: Record, size: int, key: np.uint64) -> int:
@@ -182,7 +187,8 @@ class ObjectEncoder(Encoder):
     wide = True
 
     def __init__(self, n_actions: int, grid: ArrayLike, gains: ArrayLike, flags: bool, slots: int) -> None:
-        gains, slots = checks.finite_array("gains", gains, largest=1e9).ravel(), checks.count("slots", int(slots), 2)
+        gains = checks.finite_array("gains", gains, largest=1e9).ravel()
+        slots = checks.count("slots", int(slots), 2)
         shape = Grid(*(checks.count("A grid's size", each, 0) for each in np.asarray(grid).tolist()))
         width = checks.count("The number of observation values", len(gains), high=limits.OBSERVATION_VALUES)
         if not 0 < shape.size <= width - shape.start:

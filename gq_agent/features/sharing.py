@@ -25,8 +25,13 @@ class _SharingLayout(AroundLayout):
     own: float  # multiplies an action's own features
 
     def compile(self) -> EncoderCode:
-        code, n_actions, n_parts, own = feature_code(self.inner), self.n_actions, self.inner.n_actions, self.own
-        inner_entry, inner_count, inner_values = code.entry, code.n_active, code.action_values
+        code = feature_code(self.inner)
+        n_actions = self.n_actions
+        n_parts = self.inner.n_actions
+        own = self.own
+        inner_entry = code.entry
+        inner_count = code.n_active
+        inner_values = code.action_values
 
         @inline
         def entry(tables: Tables, visit: Record, action: int, k: int) -> tuple[int, float]:

@@ -23,7 +23,9 @@ class _Arguments(NamedTuple):
 
 @kernel
 def _encode_one(layout: Layout) -> Compiled:
-    encode, entry, n_active = feature_code(layout).encode, feature_code(layout).entry, layout.n_active
+    encode = feature_code(layout).encode
+    entry = feature_code(layout).entry
+    n_active = layout.n_active
 
     def run(arguments: _Arguments) -> bool:
         tables, desk = arguments.tables, arguments.desks[0]

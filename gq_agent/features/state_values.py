@@ -30,7 +30,9 @@ class AroundEncoder(Encoder):
 
     def __init__(self, inner: Encoder, layout: Layout) -> None:
         super().__init__(layout, inner.n_weights, inner.tables, **inner.arguments)
-        self.inner, self.largest_norm, self.bound_sources = inner, inner.largest_norm, inner.bound_sources
+        self.inner = inner
+        self.largest_norm = inner.largest_norm
+        self.bound_sources = inner.bound_sources
         self.wide = inner.wide
 
     def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -95,7 +95,8 @@ class SubsetEncoder(Encoder):
     def __init__(
         self, n_actions: int, low: ArrayLike, high: ArrayLike, cells: ArrayLike, discrete: ArrayLike, groups: ArrayLike
     ) -> None:
-        discrete, groups = np.asarray(discrete, bool).ravel(), np.asarray(groups, np.int64).reshape(-1, GROUP)
+        discrete = np.asarray(discrete, bool).ravel()
+        groups = np.asarray(groups, np.int64).reshape(-1, GROUP)
         width = checks.count("The number of observation values", len(discrete), high=limits.OBSERVATION_VALUES)
         checks.count("The number of tilings", len(groups), high=limits.DENSE_FEATURES)
         low, high, cells = (checks.finite_array("A tile bound", each, (width,)) for each in (low, high, cells))
@@ -107,7 +108,9 @@ class SubsetEncoder(Encoder):
 
         columns = np.zeros(width, _COLUMN)
         spans = np.where(discrete, cells, high - low)
-        columns["low"], columns["top"], columns["discrete"] = np.where(discrete, 0, low), cells * SHIFTS - 1, discrete
+        columns["low"] = np.where(discrete, 0, low)
+        columns["top"] = cells * SHIFTS - 1
+        columns["discrete"] = discrete
         columns["gain"] = np.divide(cells * SHIFTS, spans, out=np.zeros(width), where=spans > 1e-300)
         tilings = np.zeros(len(groups), _TILING)
         tilings["first"], tilings["column"] = (np.cumsum(sizes) - sizes) * n_actions, np.maximum(groups, 0)

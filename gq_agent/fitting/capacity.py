@@ -113,7 +113,8 @@ class Chooser:
         groups = experience.groups()
         draws = np.random.default_rng(0).permutation(groups[-1] + 1)[groups] / (groups[-1] + 1)
         share = min(_MOST_ROWS / len(experience), 1.0)
-        self._held, self._training = draws < _HELD_OUT * share, (draws >= _HELD_OUT * share) & (draws < share)
+        self._held = draws < _HELD_OUT * share
+        self._training = (draws >= _HELD_OUT * share) & (draws < share)
         if not self._training.any():  # a single transition
             self._training = self._held
         self._groups = np.unique(groups[self._held], return_inverse=True)[1]
@@ -126,7 +127,8 @@ class Chooser:
             or np.count_nonzero(linear.weighted_sum(training.rows, training.choices, ones))
             < len(training) * _WEIGHTS_A_ROW
         ]
-        self.richest, self._candidates = affordable[-1], [_Candidate(linear, training, held) for linear in affordable]
+        self.richest = affordable[-1]
+        self._candidates = [_Candidate(linear, training, held) for linear in affordable]
 
     def choose(self, targets: np.ndarray) -> Choice:
         targets = targets.reshape(len(targets), -1)

@@ -88,7 +88,8 @@ def occupancy_ratios(linear: LinearQ, experience: Experience, ratios: np.ndarray
     `linear` has features of the state, and `ratios` are π(a|s) / b(a|s).
     """
     nothing, starts = np.zeros((len(experience), 1), np.int64), Episodes.of(experience).starts
-    regression, moving = Regression(linear, experience.rows, nothing), np.flatnonzero(ratios * ~experience.terminated)
+    regression = Regression(linear, experience.rows, nothing)
+    moving = np.flatnonzero(ratios * ~experience.terminated)
     at_start = linear.weighted_sum(experience.rows[starts], nothing[starts], np.ones(len(starts)))
     next_rows, most = experience.next_rows[moving], len(starts) / max(1 - gamma, 1 / _LONGEST_HORIZON)
 
@@ -98,7 +99,8 @@ def occupancy_ratios(linear: LinearQ, experience: Experience, ratios: np.ndarray
         present = np.maximum(present, 0.0)[regression.pairs]
         flows = present * steadied
         flows = flows[moving] * (gamma * min(present.sum(), most) / (flows.sum() or 1.0))  # chance must add no mass
-        moments, mass = at_start + linear.weighted_sum(next_rows, nothing[moving], flows), len(starts) + flows.sum()
+        moments = at_start + linear.weighted_sum(next_rows, nothing[moving], flows)
+        mass = len(starts) + flows.sum()
         found = np.maximum(regression.values(regression.fit_moments(moments, mass, _OCCUPANCY_RIDGES)), 0.0)
         return found * (mass / (found @ regression.counts or 1.0))
 
@@ -126,7 +128,8 @@ def weighted_sum(episodes: Episodes, products: np.ndarray, amounts: np.ndarray, 
     over = np.cumsum(np.bincount(steps[lasts] + 1, products[lasts]))[:-1]
     totals = np.bincount(steps, products) + over
     totals[totals == 0] = np.inf
-    means, shares = np.bincount(steps, products * amounts) / totals, gamma ** np.arange(len(totals)) / totals
+    means = np.bincount(steps, products * amounts) / totals
+    shares = gamma ** np.arange(len(totals)) / totals
     influences = shares[steps] * products * (amounts - means[steps])
     later = np.append(np.cumsum((shares * means)[::-1])[::-1], 0.0)
     influences[lasts] -= products[lasts] * later[steps[lasts] + 1]

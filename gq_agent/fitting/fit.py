@@ -56,7 +56,8 @@ def fit_values(
         if id(linear) not in operators:
             regression = Regression(linear, experience.rows, experience.choices)
             operators[id(linear)] = Bellman(regression, restricted(linear), target, gamma, rarity)
-        operator, centre = operators[id(linear)], np.zeros(linear.encoder.n_weights) if prior is None else prior
+        operator = operators[id(linear)]
+        centre = np.zeros(linear.encoder.n_weights) if prior is None else prior
         if rarity is not None:
             variance = choice.error * operator.regression.degrees_of_freedom(choice.ridges) / len(experience)
             operator.caution = STANDARD_ERRORS * math.sqrt(variance)
@@ -71,12 +72,10 @@ def fit_values(
         n_pairs, n_actions = len(operator.regression.counts), choice.linear.layout.n_actions
         variance = errors @ errors / max(len(errors) - n_pairs, 1) * n_pairs / n_actions / len(errors)
         judged = len(errors) >= _TRIES_TO_JUDGE * n_pairs  # else chance alone decides which actions look usual
-        return Fitted(features[0], None, solution, STANDARD_ERRORS * math.sqrt(variance) * judged)
+        return Fitted(features[0], None, solution, STANDARD_ERRORS * math.sqrt(variance) if judged else 0.0)
 
-    chooser, known = (
-        Chooser(features, experience),
-        0.0 if prior is None else taken_values(features[0], experience, prior),
-    )
+    chooser = Chooser(features, experience)
+    known = 0.0 if prior is None else taken_values(features[0], experience, prior)
     choice = choice._replace(linear=chooser.richest)
     solution, iterations, tried = solved(choice, None, _ROUGH), 0, set()
     for _ in range(_ROUNDS):

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gq_agent.data.experience import Experience
+from gq_agent.data.experience import LONGEST_HORIZON, Experience
 from gq_agent.fitting.regression import Regression, Ridges, distinct
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.heads import backup_by_heads
 
 _MEMORY = 10  # iterations that Anderson's extrapolation looks back over
 _MOST_ITERATIONS, _FEWEST_ALLOWED, _MOST_WORK = 20_000, 500, 2e10
-_LONGEST_HORIZON = 10_000
 
 
 class Solution(NamedTuple):
@@ -69,10 +68,14 @@ class Bellman:
         gamma: float,
         rarity: np.ndarray | None = None,
     ) -> None:
-        self.regression, self._linear, self._experience, self._gamma = regression, regression.linear, experience, gamma
+        self.regression = regression
+        self._linear = regression.linear
+        self._experience = experience
+        self._gamma = gamma
         fixed, masks = None if isinstance(target, Policy) else target, experience.next_masks
         firsts, self._successors = distinct(self._linear, experience.next_rows, masks, fixed, rarity)
-        self._next_rows, self._target = experience.next_rows[firsts], target if fixed is None else fixed[firsts]
+        self._next_rows = experience.next_rows[firsts]
+        self._target = target if fixed is None else fixed[firsts]
         self._forbidden = None if masks is None else ~masks[firsts]
         self._rarity, self.caution = None, 0.0
         if rarity is not None:
@@ -83,7 +86,7 @@ class Bellman:
         self._moves = sparse.csr_array(
             (gamma * going_on, (regression.pairs, self._successors)), shape=(len(self._reward_sums), len(firsts))
         )
-        self._horizon = 1 / max(1 - gamma, 1 / _LONGEST_HORIZON)
+        self._horizon = 1 / max(1 - gamma, 1 / LONGEST_HORIZON)
         ranges = [
             [rewards.min(initial=0), rewards.max(initial=0)]
             for rewards in (experience.rewards[going_on], experience.rewards[~going_on])
@@ -119,11 +122,9 @@ class Bellman:
         first = np.clip(self._next_values(start), *self._range)
         values, iterations, converged = fixed_point(step, first, accuracy / self._horizon, limit)
         theta = fitted(values)
-        if self._horizon == _LONGEST_HORIZON and np.abs(values).max() >= np.abs(self._range).max() > 0:
+        if self._horizon == LONGEST_HORIZON and np.abs(values).max() >= np.abs(self._range).max() > 0:
             converged = False  # only the clip has stopped them
-        reached, slack = (
-            self._next_values(theta)[np.unique(self._moves.indices[self._moves.data > 0])],
-            np.abs(self._range).max() / 2,
-        )
+        reached = self._next_values(theta)[np.unique(self._moves.indices[self._moves.data > 0])]
+        slack = np.abs(self._range).max() / 2
         in_range = bool(np.all((self._range[0] - slack <= reached) & (reached <= self._range[1] + slack)))
         return Solution(theta, iterations, converged, in_range)

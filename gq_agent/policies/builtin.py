@@ -191,8 +191,12 @@ def _balance_code(n_actions: int, masked: bool) -> tuple[Compiled, Compiled]:
             if not masked or q[action] > -math.inf:
                 gap = q[action] - value
                 up, down = policy[action] * max(gap, 0.0), policy[action] * max(-gap, 0.0)
-                above, above_1, above_2 = above + up, above_1 + up * gap, above_2 + up * gap * gap
-                below, below_1, below_2 = below + down, below_1 + down * gap, below_2 + down * gap * gap
+                above = above + up
+                above_1 = above_1 + up * gap
+                above_2 = above_2 + up * gap * gap
+                below = below + down
+                below_1 = below_1 + down * gap
+                below_2 = below_2 + down * gap * gap
         per_above, per_below = 1.0 / above, 1.0 / below
         mean_above, mean_below = above_1 * per_above, below_1 * per_below
         bend = (above_2 * per_above - mean_above * mean_above) - (below_2 * per_below - mean_below * mean_below)

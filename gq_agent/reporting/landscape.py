@@ -43,13 +43,18 @@ def draw_landscape(path: Path, title: str, objective: Objective, paths: Mapping[
     figure.colorbar(filled, scale, label=plots.LABELS["J"], ticks=levels[::4], format="%.2g")
     for number, (label, each) in enumerate(paths.items()):
         colour = plots.COLOURS[number % len(plots.COLOURS)]
+        layer = 2 + 1 / (1 + np.nansum(np.abs(np.diff(each[0], axis=0))))  # a long path must not hide a short one
         for order, run in enumerate(each[:_PATHS]):
-            axes.plot(*run.T, color=colour, linewidth=1.1, alpha=0.8, label=None if order else label)
-            axes.plot(*run[-1], "o", color=colour, markersize=4)
-        axes.plot(*each[0, 0], "s", color="black", markersize=5, label="start" if number == len(paths) - 1 else None)
+            axes.plot(*run.T, color=colour, linewidth=1.1, alpha=0.8, label=None if order else label, zorder=layer)
+            axes.plot(*run[-1], "o", color=colour, markersize=4, zorder=layer)
+        axes.plot(
+            *each[0, 0], "s", color="black", markersize=5, zorder=4, label="start" if number == len(paths) - 1 else None
+        )
     minima = _minima(objective, across, up, heights)
     if len(minima):
-        axes.plot(*minima.T, "*", color="#F0E442", markeredgecolor="black", markersize=13, label="local minimum")
+        axes.plot(
+            *minima.T, "*", color="#F0E442", markeredgecolor="black", markersize=13, zorder=4, label="local minimum"
+        )
     axes.set(xlabel="θ₁", ylabel="θ₂", xlim=across[0, [0, -1]], ylim=up[[0, -1], 0])
     axes.set_title(title, parse_math=False)
     for text in axes.legend(fontsize=9).get_texts():

@@ -46,10 +46,8 @@ def line_style(number: int, **changes: object) -> Options:
 def panels(count: int, title: str, columns: int = 3, legend: bool = False) -> tuple[Figure, list[Axes]]:
     """Margins are set in inches: a layout engine would take longer than a short run does."""
     columns = 2 if count == 4 and columns == 3 else min(count, columns)
-    rows, (wide, tall) = (
-        math.ceil(count / columns),
-        (3.7, 2.9) if count > 2 else (4.6, 3.4) if count == 2 else (7.0, 4.0),
-    )
+    rows = math.ceil(count / columns)
+    wide, tall = (3.7, 2.9) if count > 2 else (4.6, 3.4) if count == 2 else (7.0, 4.0)
     head = 0.8 if legend else 0.45
     width, height = columns * wide + 0.1, rows * tall + head
     figure = Figure((width, height), dpi=110)
@@ -140,6 +138,6 @@ def draw_run(path: Path, title: str, curves: Mapping[str, Sequence[Sequence[floa
         points = curves[tags[name]]
         axes.plot(*np.transpose(points), marker="o" if len(points) < 5 else None, **line_style(0))
         axes.update_datalim([(0, points[0][1])], updatey=False)
-        label_metric(axes, name, "estimated " * tags[name].startswith("estimate/"))
+        label_metric(axes, name, "estimated " if tags[name].startswith("estimate/") else "")
         label_steps(axes)
     save(figure, path)

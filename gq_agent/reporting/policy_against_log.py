@@ -89,7 +89,7 @@ def _actions(state: AgentState, logged: np.ndarray, chosen: np.ndarray) -> tuple
     colours[common] = np.arange(len(common))
     actions = state.actions.to_env(kinds[common])
     labels = [_short(each, 20) for each in (state.schema.action.decode(actions) if state.schema else actions).tolist()]
-    return np.split(colours[places.ravel()], 2), labels + ["others"] * (len(kinds) > len(common))
+    return np.split(colours[places.ravel()], 2), [*labels, "others"] if len(kinds) > len(common) else labels
 
 
 def draw(path: Path, title: str, estimates: dict[str, Interval], state: AgentState, data: Transitions) -> None:

@@ -63,7 +63,9 @@ class GTD2(Rule):
 
     @staticmethod
     def update(step: Step, theta: Vector, omega: Vector, alpha: float, beta: float) -> float:
-        delta, ratio, omega_x = _td_error(step, theta), step.importance_ratio(), omega.dot(step.phi)
+        delta = _td_error(step, theta)
+        ratio = step.importance_ratio()
+        omega_x = omega.dot(step.phi)
         theta.add(alpha * omega_x, step.phi)
         theta.add(-alpha * omega_x * step.discount * ratio, step.next_phi)
         omega.add(beta * (ratio * delta - omega_x), step.phi)

@@ -23,7 +23,10 @@ class Recorder(Observer):
     def __init__(
         self, state: AgentState, status: np.ndarray, vectors: np.ndarray, objective: Objective | None, snapshots: bool
     ) -> None:
-        self._state, self._status, self._vectors, self._objective = state, status, vectors, objective
+        self._state = state
+        self._status = status
+        self._vectors = vectors
+        self._objective = objective
         clock, episodes = status["clock"], status["episodes"]
         self._running = clock["steps"], clock["td_error_sum"], episodes["count"], episodes["return_sum"]
         self._totals: list[np.ndarray] = []

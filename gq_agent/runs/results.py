@@ -163,7 +163,8 @@ class Results:
             arrays["theta"] = np.full((*shape, n_weights), np.nan)
         for number, job in enumerate(self.jobs):
             places, n_points = np.searchsorted(seeds, [trial.seed for trial in job.trials]), len(job.steps)
-            steps[number, :n_points], status[number, places] = job.steps, [trial.status for trial in job.trials]
+            steps[number, :n_points] = job.steps
+            status[number, places] = [trial.status for trial in job.trials]
             greedy_return[number, places] = job.final("return")
             for name in job.metrics:
                 arrays[name][number, places, :n_points] = job.curves(name)

@@ -33,7 +33,9 @@ class Episodes(NamedTuple):
 @kernel
 def _greedy_episodes(layout: Layout, simulator: Simulator) -> Compiled:
     n_actions = layout.n_actions
-    load, action_values, choose = row_loader(layout), feature_code(layout).action_values, first_best((n_actions,))
+    load = row_loader(layout)
+    action_values = feature_code(layout).action_values
+    choose = first_best((n_actions,))
     reset, step, observe = simulator.code()
 
     def run(
@@ -51,7 +53,9 @@ def _greedy_episodes(layout: Layout, simulator: Simulator) -> Compiled:
                 choose(q, visit.action)
                 reward, ended = step(state, np.int64(visit.action[0]), parameters, rng)
                 total, length, terminated = total + reward, length + 1, bool(ended)
-            out[episode, 0], out[episode, 1], out[episode, 2] = total, length, terminated
+            out[episode, 0] = total
+            out[episode, 1] = length
+            out[episode, 2] = terminated
             reset(state, parameters, rng)
         return ALL_VALID
 
@@ -61,7 +65,9 @@ def _greedy_episodes(layout: Layout, simulator: Simulator) -> Compiled:
 def _play_compiled(
     state: AgentState, base: CompiledEnv, n_episodes: int, limit: int, time_limit: int | None
 ) -> Episodes:
-    linear, totals, limit = state.linear, np.empty((n_episodes, 3)), min(limit, time_limit or limit)
+    linear = state.linear
+    totals = np.empty((n_episodes, 3))
+    limit = min(limit, time_limit or limit)
     run = _greedy_episodes(linear.layout, base.simulator)
     if run(linear.encoder.tables, linear.visits, state.weights.theta, base.simulation, limit, totals) != ALL_VALID:
         raise linear.reader.invalid(base.simulation.observation.astype(float))
@@ -76,7 +82,9 @@ def play(
     max_steps: int | None = None,
     on_step: Callable[[], None] | None = None,
 ) -> Episodes:
-    wrapping, masked, reader = Wrapping.of(env), state.settings.action_masks, state.linear.reader
+    wrapping = Wrapping.of(env)
+    masked = state.settings.action_masks
+    reader = state.linear.reader
     restricted = masked or state.coverage or state.settings.allowed is not None
     if (
         wrapping.compiled
@@ -98,7 +106,11 @@ def play(
 
 
 def greedy_returns(
-    state: AgentState, env: gym.Env, objective: Objective | None, thetas: np.ndarray, seeds: Sequence[int]
+    state: AgentState,
+    get_env: Callable[[], gym.Env],
+    objective: Objective | None,
+    thetas: np.ndarray,
+    seeds: Sequence[int],
 ) -> np.ndarray:
     """The mean return of each θ's greedy policy, or NaN for state values. `state` supplies the features."""
     if state.settings.rule.state_values:
@@ -108,7 +120,7 @@ def greedy_returns(
     twin, means = state.reseeded(state.seed), []
     for theta, seed in zip(thetas, seeds, strict=True):
         twin.weights.theta[:] = theta
-        means.append(play(twin, env, EVALUATION_EPISODES, EVALUATION_SEEDS + seed).returns.mean())
+        means.append(play(twin, get_env(), EVALUATION_EPISODES, EVALUATION_SEEDS + seed).returns.mean())
     return np.array(means)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import logging
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -51,7 +52,7 @@ def all_failed(batch: Batch, error: BaseException) -> Outcome:
 def run_batch(batch: Batch) -> Outcome:
     """A trial depends on its job and its seed alone, not on the others in its batch."""
     outcome: Outcome = []
-    cohorts: dict[Hashable, list[tuple[_Work, Recruits]]] = collections.defaultdict(list)
+    cohorts: dict[tuple, list[tuple[_Work, Recruits]]] = collections.defaultdict(list)
     for job, seeds in batch:
         try:
             learner = job.template()
@@ -62,21 +63,28 @@ def run_batch(batch: Batch) -> Outcome:
                 outcome.append((job.key, _run_one_by_one(work)))
         except Exception as error:
             outcome += all_failed([Order(job, seeds)], error)
-    for members in cohorts.values():
+    for kind, members in cohorts.items():
         try:
-            outcome += list(_run_cohort(members))
+            together = list(_run_cohort(members))
         except Exception:  # such as the user's own code raising. Alone, only the runs that are to blame fail.
+            logging.getLogger(__name__).debug("A cohort failed, so its runs are made one by one", exc_info=True)
+            together = []
+        # Dynamics that write to their parameters change the kind, and have let the runs affect each other.
+        if together and members[0][1].kind() == kind[0]:
+            outcome += together
+        else:
             outcome += [(work.job.key, _run_one_by_one(work)) for work, _ in members]
     return outcome
 
 
 def _recruits(work: _Work) -> Recruits | None:
-    if not work.job.suits_cohort:
+    base = Wrapping.of(work.learner.env).compiled if work.job.suits_cohort else None
+    if base is None:
         return None
-    learner = work.learner.reseeded(work.learner.env, 0)
+    learner, unused_state = work.learner.reseeded(work.learner.env, 0), base.state
     stream = learner.open_stream(restart=True)
     learner.state.plan_run(work.job.steps, restart=True)
-    return Recruits(stream, work.seeds) if isinstance(stream, SingleStream) and stream.fused else None
+    return Recruits(stream, work.seeds, unused_state) if isinstance(stream, SingleStream) and stream.fused else None
 
 
 class _Stopwatch(Observer):
@@ -108,11 +116,12 @@ def _run_cohort(members: list[tuple[_Work, Recruits]]) -> Iterator[tuple[str, li
 
 def _run_one_by_one(work: _Work) -> list[Trial]:
     job, seeds, template, shared_objective = work
-    reusable = Wrapping.of(template.env).fusable  # a seeded reset is sure to erase all of its past
+    reusable = Wrapping.of(template.env).forgets_on_reset
     trials = []
     for seed in seeds:
         try:
-            learner, objective = template.reseeded(template.env if reusable else job.make_env(), seed), shared_objective
+            learner = template.reseeded(template.env if reusable else job.make_env(), seed)
+            objective = shared_objective
             model = None if reusable or not objective else exact_model(learner.env)
             if objective and model and model[0].fingerprint != objective.mdp.fingerprint:  # such as a random map
                 objective = learner.objective()
@@ -133,7 +142,9 @@ def _run_dqn(work: _Work) -> Trial:
 
 def _run_alone(work: _Work) -> Trial:
     job, state, stopwatch = work.job, work.learner.state, _Stopwatch()
-    stream, status, vectors = work.learner.open_stream(restart=True), state.weights.status_array, state.weights.stored
+    stream = work.learner.open_stream(restart=True)
+    status = state.weights.status_array
+    vectors = state.weights.stored
     recorder = Recorder(state, status, vectors[None], work.objective, bool(job.snapshots))
     state.plan_run(job.steps, restart=True)
     with contextlib.suppress(DivergenceError):  # the curves show where it stopped
@@ -144,7 +155,9 @@ def _run_alone(work: _Work) -> Trial:
 def _trials(work: _Work, recorder: Recorder, status: np.ndarray, thetas: np.ndarray, seconds: float) -> list[Trial]:
     job, seeds, learner, objective = work
     curves, steps, snapshots = recorder.results(len(job.grid))
-    scores = greedy_returns(learner.state, learner.env, objective, thetas, seeds)
+    wrapping = Wrapping.of(learner.env)
+    remembers = wrapping.fusable and not wrapping.forgets_on_reset  # then one seed's episodes must not follow another's
+    scores = greedy_returns(learner.state, job.make_env if remembers else lambda: learner.env, objective, thetas, seeds)
     # A run that overflowed stays in every mean, with what its last finite weights give.
     stopped = steps < job.grid
     overflowed = stopped[:, -1]

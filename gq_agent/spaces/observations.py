@@ -82,9 +82,13 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[_P
                 yield from _parts(part, (*path, key))
         return
     if isinstance(space, spaces.Discrete):
-        low, high, discrete = int(space.start), int(space.start) + int(space.n) - 1, True
+        low = int(space.start)
+        high = int(space.start) + int(space.n) - 1
+        discrete = True
     elif isinstance(space, spaces.MultiDiscrete):
-        low, high, discrete = space.start, space.start.astype(np.int64) + space.nvec - 1, True
+        low = space.start
+        high = space.start.astype(np.int64) + space.nvec - 1
+        discrete = True
     elif isinstance(space, spaces.MultiBinary):
         low, high, discrete = 0, 1, True
     elif isinstance(space, spaces.Box):

@@ -34,10 +34,8 @@ def upgrade(document: Json, arrays: Arrays) -> None:
     arrays |= {f"status.{name}": np.asarray(value) for name, value in status.items()}
     for prefix in ("unfinished.", "unfinished.own_"):
         if f"{prefix}totals" in arrays:
-            arrays[f"{prefix}totals"], arrays[f"{prefix}committed"] = (
-                np.append(arrays[f"{prefix}totals"], 0.0),
-                np.zeros(0),
-            )
+            arrays[f"{prefix}totals"] = np.append(arrays[f"{prefix}totals"], 0.0)
+            arrays[f"{prefix}committed"] = np.zeros(0)
     document["defaulted"] = [name for name in document["defaulted"] if name in ("trace_decay", "theta0")]
     document |= {
         "plan": [0, counters["horizon"], 1.0],

@@ -156,7 +156,8 @@ class SavedModel:
 
     def state(self, rule: type[Rule], changes: Options) -> AgentState:
         """`changes` holds the user's code, and any settings that are to differ."""
-        location, changes = self._location, {name: value for name, value in changes.items() if value is not None}
+        location = self._location
+        changes = {name: value for name, value in changes.items() if value is not None}
         missing = [name for name in self._needed if name not in changes]
         if "features" in missing:
             raise ValueError(pass_again(location, missing))
@@ -235,7 +236,9 @@ class SavedModel:
         return LinearQ(_plain_reader(like.reader.space), GridEncoder(like.layout.n_actions, **arguments), like.heads)
 
     def _coverage(self, linear: LinearQ) -> Coverage:
-        n_actions, report, grid = linear.layout.n_actions, self._document["coverage"], self._grid("coverage", linear)
+        n_actions = linear.layout.n_actions
+        report = self._document["coverage"]
+        grid = self._grid("coverage", linear)
         habits = None
         if grid and (features := self._grid("habits", linear)):
             weights = checks.finite_array("habits", self._arrays["habits.weights"], (features.encoder.n_weights,))
@@ -258,10 +261,8 @@ class SavedModel:
     def _survey(self, width: int) -> Survey:
         kept = Survey(self._arrays["survey.sources"].reshape(2, width).astype(np.int64))
         rows = checks.finite_array("survey.rows", self._arrays["survey.rows"], largest=_LARGEST).reshape(-1, width)
-        kept.rows[: len(rows)], kept.due = (
-            rows[: survey.ROWS],
-            checks.count("review_due", self._document["review_due"], high=NEVER),
-        )
+        kept.rows[: len(rows)] = rows[: survey.ROWS]
+        kept.due = checks.count("review_due", self._document["review_due"], high=NEVER)
         return kept
 
     def _state(self, linear: LinearQ, actions: Actions, settings: Settings) -> AgentState:

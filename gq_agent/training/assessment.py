@@ -59,9 +59,10 @@ def _logged_value(features: list[LinearQ], experience: Experience, gamma: float)
     return estimators.corrected(episodes, values, weights)
 
 
-def _assess(state: AgentState, data: Transitions) -> Assessment:
-    """For data that the policy does not depend on."""
-    experience, gamma = Experience.read(data, state.linear, state.actions), state.settings.gamma
+def _assess(state: AgentState, data: Transitions, experience: Experience | None = None) -> Assessment:
+    """For data that the policy does not depend on. `experience` is that data, if it has been read already."""
+    experience = experience or Experience.read(data, state.linear, state.actions)
+    gamma = state.settings.gamma
     choices = state.decide(data.observations, experience.rows)
     next_choices = state.decide(data.next_observations, experience.next_rows)
     finest = _finest_features(state, data)
@@ -89,10 +90,8 @@ def _assess(state: AgentState, data: Transitions) -> Assessment:
         cut = ~experience.terminated & experience.ended
         rest = np.where(cut, values.errors + values.here - experience.rewards, 0.0)  # γ V(s′), where it counts
         estimates[SAMPLED] = estimators.weighted_sum(episodes, products, experience.rewards + rest, gamma)
-        start, errors = (
-            episodes.mean(values.here[episodes.starts]),
-            estimators.weighted_sum(episodes, products, values.errors, gamma),
-        )
+        start = episodes.mean(values.here[episodes.starts])
+        errors = estimators.weighted_sum(episodes, products, values.errors, gamma)
         estimates[ROBUST] = Estimate(start.value + errors.value, start.influences + errors.influences)
     support = min(mean_ratio + 2 * chance_error, 1.0)
     return Assessment(estimates, experience.groups(), weights, products[experience.ended], support, values.converged)
@@ -111,7 +110,7 @@ def _refitted(state: AgentState, data: Transitions) -> AgentState:
     twin.schema, run = state.schema, OfflineRun(twin, data, cautious=state.coverage is not None)
     stream, n_steps = run.fit() if not state.fit or state.fit.method == FIT else run.passes(state.fit.iterations)
     twin.plan_run(n_steps, restart=True)
-    drive(stream, stream.lanes.state, n_steps, n_steps, [])
+    drive(stream, twin, n_steps, n_steps, [])
     return twin
 
 
@@ -157,7 +156,7 @@ def assess(state: AgentState, data: Transitions) -> Assessment:
     experience = Experience.read(data, state.linear, state.actions)
     seen = _trained_on(experience.episode_keys(), state.trained_on)
     if not seen.any():
-        return _assess(state, data)
+        return _assess(state, data, experience)
     if np.mean(~seen) < _ENOUGH_FRESH:
         return _cross_fitted(state, data, experience.groups())
     note = f"The policy was trained on {seen.sum():,} of these episodes, which were left out."

@@ -41,10 +41,11 @@ class Recruits(NamedTuple):
 
     stream: SingleStream  # fused; of a learner that has planned its run and not learnt yet
     seeds: Sequence[int]
+    unused_state: np.ndarray  # the environment's before its first reset, which need not overwrite all of it
 
     @property
     def state(self) -> AgentState:
-        return self.stream.lanes.state
+        return self.stream.actors.state
 
     @property
     def base(self) -> CompiledEnv:
@@ -53,14 +54,14 @@ class Recruits(NamedTuple):
 
     @property
     def shared(self) -> Shared:
-        workspace, time_limit = self.stream.lanes.workspace, self.stream.wrapping.time_limit or NEVER
+        workspace, time_limit = self.stream.actors.workspace, self.stream.wrapping.time_limit or NEVER
         return Shared(workspace.tables, workspace.fixed, self.base.simulation.parameters, time_limit)
 
     def kind(self) -> tuple[object, ...]:
         """Equal for recruits that can join one cohort."""
-        lanes = self.stream.lanes
-        sizes = lanes.workspace.vectors.shape, lanes.workspace.traces.shape, self.base.simulation.state.shape
-        return lanes.spec, self.base.simulator, sizes, fingerprint(self.shared)
+        actors = self.stream.actors
+        sizes = actors.workspace.vectors.shape, actors.workspace.traces.shape, self.base.simulation.state.shape
+        return actors.spec, self.base.simulator, sizes, fingerprint(self.shared)
 
 
 def _spec_for(alone: Spec, n_runs: int, n_steps: int) -> Spec:
@@ -75,14 +76,16 @@ class Cohort:
 
     def __init__(self, groups: Sequence[Recruits], n_steps: int) -> None:
         first, ends = groups[0], np.cumsum([len(group.seeds) for group in groups]).tolist()
-        self._groups, n_runs, workspace = groups, ends[-1], first.stream.lanes.workspace
+        self._groups = groups
+        n_runs = ends[-1]
+        workspace = first.stream.actors.workspace
         self.places = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
         self.steps = self.knot = 0
 
-        spec = _spec_for(first.stream.lanes.spec, n_runs, n_steps)
+        spec = _spec_for(first.stream.actors.spec, n_runs, n_steps)
         members = np.zeros(n_runs, cohort_loops.member_type(spec))
         self._worlds = np.zeros(n_runs, cohort_loops.world_type(first.base.simulation))
-        members["lanes"], self.status, self.faults = workspace.lanes, members["status"][:, 0], members["fault"]
+        members["actors"], self.status, self.faults = workspace.actors, members["status"][:, 0], members["fault"]
         self._arguments: tuple[object, ...] = members, self._worlds, first.shared
         if spec.in_lanes:
             self.vectors, loop = members["vectors"], cohort_loops.in_lanes
@@ -103,6 +106,7 @@ class Cohort:
         self.status["clock"]["draws"][place] = [first_draws(seed)[0] for seed in group.seeds]
         states, rngs = worlds["state"], worlds["rng"]
         for number, seed in enumerate(group.seeds, place.start):
+            base.simulation.state[...] = group.unused_state
             base.reset(seed=seed)
             states[number], rngs[number] = base.simulation.state, base.simulation.rng
             if state.settings.centering:

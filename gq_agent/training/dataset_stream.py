@@ -6,7 +6,7 @@ import numpy as np
 
 from gq_agent.data.experience import Experience
 from gq_agent.engine import loops
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.state import AgentState
 from gq_agent.features.linear import NO_MASKS
 from gq_agent.training.driver import OnStep
@@ -28,7 +28,7 @@ class DatasetStream:
 
     def __init__(self, experience: Experience, state: AgentState) -> None:
         masked, settings = experience.masks is not None, state.settings
-        self.lanes = Lanes(state, 1, masked, logged=True)
+        self.actors = Actors(state, 1, masked, logged=True)
         shuffles = settings.adapts_alpha and not settings.trace_decay
         masks = (NO_MASKS if each is None else each for each in (experience.masks, experience.next_masks))
         self._log = loops.Log(
@@ -44,11 +44,11 @@ class DatasetStream:
         self._row_types, self._position = experience.rows.dtype.str + experience.next_rows.dtype.str, 0
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        learn = self.lanes.bind(loops.logged, (self._row_types,), self._log, 0, 0)
+        learn = self.actors.bind(loops.logged, (self._row_types,), self._log, 0, 0)
         length = len(self._log.rows)
         while n_steps:
             stop = min(self._position + n_steps, length)
             if fault := learn(self._log, self._position, stop):
-                raise self.lanes.error(fault)
+                raise self.actors.error(fault)
             n_steps, self._position = n_steps - (stop - self._position), stop % length
         return True

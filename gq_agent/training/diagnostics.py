@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.state import AgentState
 from gq_agent.engine.workspace import BEHAVIOR, TARGET
 from gq_agent.environments.kinds import AnyEnv
@@ -67,41 +67,43 @@ class Estimate:
 
     stride = 4
 
-    def __init__(self, lanes: Lanes) -> None:
-        self._lanes = lanes
-        lanes.keep_sample()
+    def __init__(self, actors: Actors) -> None:
+        self._actors = actors
+        actors.keep_sample()
 
     def expect(self, step: int) -> None:
         """Have the transitions that lead up to `step` kept."""
-        self._lanes.weights.rings["sample_from"] = step - self._lanes.sample_size
+        self._actors.weights.rings["sample_from"] = step - self._actors.sample_size
 
     def _fixed(self, role: int, rows: np.ndarray) -> np.ndarray:
         """The probabilities of the fixed behaviour or target policy, for whole rows."""
-        form, tables = self._lanes.row, self._lanes.workspace.fixed
+        form, tables = self._actors.row, self._actors.workspace.fixed
         if form.supplies_behavior if role == BEHAVIOR else form.supplies_target:
             return rows[:, form.behavior_start if role == BEHAVIOR else form.target_start :][:, : form.n_actions]
         return tables[rows[:, 0].astype(int) if len(tables) > 1 else np.zeros(len(rows), int), role]
 
     def _errors(self) -> tuple[Projection, np.ndarray, np.ndarray, np.ndarray] | None:
         """The sample's projection, the weights in use, and its TD errors for θ and for weights of 0."""
-        lanes, form, settings = self._lanes, self._lanes.row, self._lanes.state.settings
-        sample, theta = lanes.workspace.sample[: lanes.weights.rings["sampled"]], lanes.weights.theta
+        actors = self._actors
+        form = self._actors.row
+        settings = self._actors.state.settings
+        sample, theta = actors.workspace.sample[: actors.weights.rings["sampled"]], actors.weights.theta
         if not len(sample):
             return None
         whole, next_whole = sample["row"].astype(float), sample["next_row"].astype(float)
         rows, next_rows = (np.ascontiguousarray(side[:, : form.n_values]) for side in (whole, next_whole))
-        next_q = lanes.linear.values(next_rows, theta)
+        next_q = actors.linear.values(next_rows, theta)
         if form.masked:
             next_q[next_whole[:, form.n_values : form.behavior_start] == 0] = -np.inf
         target = settings.target_policy
         next_values = backup_by_heads(
-            target if isinstance(target, Policy) else self._fixed(TARGET, next_whole), next_q, lanes.linear.heads
+            target if isinstance(target, Policy) else self._fixed(TARGET, next_whole), next_q, actors.linear.heads
         )[0]
-        phi, used = lanes.linear.matrix(rows, sample["action"])
+        phi, used = actors.linear.matrix(rows, sample["action"])
         errors = (
             sample["reward"] + settings.gamma * np.where(sample["terminated"], 0.0, next_values) - phi @ theta[used]
         )
-        errors -= lanes.weights.centering["subtracted"]
+        errors -= actors.weights.centering["subtracted"]
         ratios = np.ones(len(rows))
         if settings.rule.state_values:
             taken = np.arange(len(rows)), sample["action"][:, 0]
@@ -114,7 +116,7 @@ class Estimate:
             return {}
         projection, used, errors, _ = found
         measured = {"estimate/J": float(projection.objective(errors)[0][0])}
-        if (omega := omega_of(self._lanes.state)) is not None:
+        if (omega := omega_of(self._actors.state)) is not None:
             measured["estimate/tracking_error"] = float(projection.tracking_error(errors, omega[used, None])[0])
         return measured
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.weights import Weights
 from gq_agent.support.aliases import Options
 from gq_agent.support.errors import DivergenceError
@@ -28,7 +28,7 @@ class Stream(Protocol):
 class AgentStream(Stream, Protocol):
     """A stream that feeds one agent."""
 
-    lanes: Lanes
+    actors: Actors
 
 
 class Timetable(Protocol):

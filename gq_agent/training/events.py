@@ -36,7 +36,7 @@ def are_periodic(callbacks: Sequence[SB3]) -> bool:
     for callback in _flattened(callbacks):
         if _kind(callback) != "CallbackList":
             period = getattr(callback, _PERIODS.get(_kind(callback) or "", ""), None)
-            if type(period) is not int or 0 <= period < _SHORTEST_PERIOD:
+            if type(period) is not int or period < _SHORTEST_PERIOD:
                 return False
     return True
 
@@ -44,29 +44,40 @@ def are_periodic(callbacks: Sequence[SB3]) -> bool:
 def _quiet_steps(callback: SB3, steps: int) -> int:
     """How many steps from now on the callback would do nothing but count."""
     setting = _PERIODS.get(type(callback).__name__)
-    period = getattr(callback, setting) if setting else NEVER
+    if setting is None:  # a list
+        return NEVER
+    period = getattr(callback, setting)
+    if type(period) is not int or period <= 0:  # as a callback may set it, during the run
+        return 0
     if setting == "n_steps":
         return max(callback.last_time_trigger + period - steps - 1, 0)
-    if setting == "eval_freq" and period < 0:
-        return NEVER
-    return -(callback.n_calls + 1) % abs(period)
+    return -(callback.n_calls + 1) % period
 
 
 class BetweenEvents:
     """A stream that calls periodic callbacks only at the steps where one of them is due, and counts the rest."""
 
     def __init__(self, stream: SingleStream, callbacks: Sequence[SB3]) -> None:
-        self._stream, self.lanes, self._callbacks = stream, stream.lanes, list(_flattened(callbacks))
+        self._stream = stream
+        self.actors = stream.actors
+        self._callbacks = list(_flattened(callbacks))
+
+    def _skip(self, n_steps: int) -> None:
+        weights = self.actors.weights
+        first = weights.steps
+        try:
+            self._stream.advance(n_steps, None)
+        finally:
+            for callback in self._callbacks:
+                callback.n_calls += weights.steps - first
+                callback.num_timesteps = weights.steps
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        weights = self.lanes.weights
+        weights = self.actors.weights
         stop = weights.steps + n_steps
         while True:
             quiet = min(stop - weights.steps, *(_quiet_steps(each, weights.steps) for each in self._callbacks))
-            self._stream.advance(quiet, None)
-            for callback in self._callbacks:
-                callback.n_calls += quiet
-                callback.num_timesteps = weights.steps
+            self._skip(quiet)
             if weights.steps == stop:
                 return True
             if not self._stream.advance(1, on_step):

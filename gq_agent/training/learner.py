@@ -7,7 +7,7 @@ from gymnasium.spaces import Discrete
 
 from gq_agent.data.recoding import recoded
 from gq_agent.data.transitions import Transitions
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.state import AgentState
 from gq_agent.environments.kinds import AnyEnv, is_vector, spaces_of
 from gq_agent.environments.making import brought_settings, exact_model, make_env, observed_in
@@ -144,16 +144,16 @@ class Learner:
 
     def own_loop(self, masked: bool) -> OwnLoop:
         loop = self._own_loop
-        if loop is None or (masked and not loop.lanes.spec.masks_supplied):
+        if loop is None or (masked and not loop.actors.spec.masks_supplied):
             state = self.state
             state.require_code()
-            lanes = Lanes(state, 1, masked)
+            actors = Actors(state, 1, masked)
             saved = {
                 name.removeprefix(_OWN): value for name, value in state.unfinished.items() if name.startswith(_OWN)
             }
-            if episode := loop.lanes.episode() if loop else saved:
-                lanes.resume_episode(episode)
-            self._own_loop = loop = OwnLoop(lanes)
+            if episode := loop.actors.episode() if loop else saved:
+                actors.resume_episode(episode)
+            self._own_loop = loop = OwnLoop(actors)
         return loop
 
     def note_unfinished(self) -> None:
@@ -161,4 +161,4 @@ class Learner:
         if isinstance(self._stream, SingleStream):
             self.state.unfinished = self._stream.unfinished()
         if self._own_loop:
-            self.state.unfinished |= {_OWN + name: value for name, value in self._own_loop.lanes.episode().items()}
+            self.state.unfinished |= {_OWN + name: value for name, value in self._own_loop.actors.episode().items()}

@@ -11,7 +11,7 @@ import numpy as np
 from gq_agent.data.coverage import Coverage, Habits
 from gq_agent.data.experience import Experience
 from gq_agent.data.transitions import Transitions
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.state import AgentState, FitReport
 from gq_agent.features.linear import LinearQ
 from gq_agent.fitting.capacity import candidates
@@ -46,23 +46,26 @@ class FittedStream:
     """A finished fit, as one step of the driver, so that it is logged like any run."""
 
     def __init__(self, experience: Experience, state: AgentState, theta: np.ndarray) -> None:
-        self.lanes = Lanes(state, 1, experience.masks is not None, logged=True)
+        self.actors = Actors(state, 1, experience.masks is not None, logged=True)
         self._experience, self._theta = experience, theta
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         if n_steps:
-            weights, experience = self.lanes.weights, self._experience
+            weights, experience = self.actors.weights, self._experience
             weights.theta[:] = self._theta
             weights.note_experience(experience.rewards, experience.terminated)
-            weights.allow_present_values(self.lanes.linear.encoder)
-            sample, form = self.lanes.workspace.sample, self.lanes.row
+            weights.allow_present_values(self.actors.linear.encoder)
+            sample, form = self.actors.workspace.sample, self.actors.row
             some = experience.part(np.random.default_rng(0).integers(len(experience), size=len(sample)))
-            sample["row"][:, : form.n_values], sample["next_row"][:, : form.n_values] = some.rows, some.next_rows
+            sample["row"][:, : form.n_values] = some.rows
+            sample["next_row"][:, : form.n_values] = some.next_rows
             if form.masked:
                 sample["next_row"][:, form.n_values : form.behavior_start] = (
                     1 if some.next_masks is None else some.next_masks
                 )
-            sample["action"], sample["reward"], sample["terminated"] = some.choices, some.rewards, some.terminated
+            sample["action"] = some.choices
+            sample["reward"] = some.rewards
+            sample["terminated"] = some.terminated
             weights.rings["sampled"] = 0 if form.supplies_target else len(sample)
         return True
 
@@ -129,7 +132,10 @@ class OfflineRun:
 
     def fit(self) -> tuple[AgentStream, int]:
         """Where least squares diverges, as it can off-policy, a guarded agent makes passes instead."""
-        state, data, experience, settings = self._state, self._data, self._experience, self._state.settings
+        state = self._state
+        data = self._data
+        experience = self._experience
+        settings = self._state.settings
         target = settings.target_policy
         if not isinstance(target, Policy):
             next_observations, n_actions = self._data.next_observations, state.actions.count

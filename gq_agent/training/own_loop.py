@@ -7,7 +7,7 @@ import numpy as np
 from gq_agent.compiler.jit import Native
 from gq_agent.data.transitions import SHARED_ARRAY
 from gq_agent.engine import loops
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.spaces.observations import INTEGERS
 from gq_agent.support import checks
 from gq_agent.support.aliases import Action, Observation
@@ -32,24 +32,23 @@ def _share_memory(first: Observation, second: Observation) -> bool:
 
 
 class OwnLoop:
-    def __init__(self, lanes: Lanes) -> None:
-        self.lanes, self._state, self._actions = lanes, lanes.state, lanes.state.actions
-        self._shape, self._needs_next_action = lanes.plain_shape, lanes.spec.rule.needs_next_action
-        self._inbox = [row.reshape(self._shape) if self._shape else row for row in lanes.inbox]
+    def __init__(self, actors: Actors) -> None:
+        self.actors = actors
+        self._state = actors.state
+        self._actions = actors.state.actions
+        self._shape, self._needs_next_action = actors.plain_shape, actors.spec.rule.needs_next_action
+        self._inbox = [row.reshape(self._shape) if self._shape else row for row in actors.inbox]
         self._choices = np.tile(self._actions.head_starts, 2)  # a's, then a′'s
         # Python reads and writes one number far sooner through a memoryview than through NumPy.
-        self._steps, one_head = (
-            lanes.weights.status_array["clock"]["steps"].view(np.int64).data,
-            len(self._choices) == 2,
-        )
+        self._steps, one_head = (actors.weights.status_array["clock"]["steps"].data, len(self._choices) == 2)
         self._sides: Native = self._choices.data if one_head else self._choices.reshape(2, -1)
         self._acted_on: Observation = None  # the observation whose row `act` left in the inbox
         self._shared: Observation = None  # the last that came as both s and s′
         self._bind()
 
     def _bind(self) -> None:
-        self._choose = self.lanes.bind(loops.first_action, (), True)
-        self._learn = self.lanes.bind(loops.given_transition, (), self._choices, 0.0, False, False)
+        self._choose = self.actors.bind(loops.first_action, (), True)
+        self._learn = self.actors.bind(loops.given_transition, (), self._choices, 0.0, False, False)
         self._linear = self._state.linear
 
     def _keep_to_schedule(self) -> None:
@@ -65,7 +64,7 @@ class OwnLoop:
         elif self._shape == () and type(observation) in INTEGERS and abs(observation) < 2**31:
             self._inbox[slot][0] = observation
         else:
-            self.lanes.deliver(slot, observation, mask, terminal)
+            self.actors.deliver(slot, observation, mask, terminal)
 
     def act(self, observation: Observation, mask: object) -> Action:
         self._keep_to_schedule()
@@ -73,17 +72,17 @@ class OwnLoop:
         self._deliver(0, observation, mask)
         choice = self._choose(True)
         if choice < 0:
-            raise self.lanes.error(choice)
+            raise self.actors.error(choice)
         self._acted_on, first = observation, self._actions.first
-        return choice + first if first is not None else self._actions.one_to_env(choice, self.lanes.choices)
+        return choice + first if first is not None else self._actions.one_to_env(choice, self.actors.choices)
 
     def _deliver_changed_in_place(self, observation: Observation, mask: object) -> None:
         """s has been overwritten by s′. If `act` has just read it, its row is still in the inbox."""
         if observation is self._acted_on and not self._needs_next_action:
             return
-        last_row = self.lanes.inbox[1].copy()
+        last_row = self.actors.inbox[1].copy()
         self._deliver(0, observation, mask)
-        if _share_memory(observation, self._shared) and not np.array_equal(last_row, self.lanes.inbox[0]):
+        if _share_memory(observation, self._shared) and not np.array_equal(last_row, self.actors.inbox[0]):
             raise ValueError(f"In this transition, {SHARED_ARRAY}")
         self._shared = observation
 
@@ -109,7 +108,7 @@ class OwnLoop:
             )
         if self._needs_next_action and not terminated:
             if next_action is None:
-                raise ValueError(f"{self.lanes.spec.rule.title} needs next_action: choose it with act(next_obs) first")
+                raise ValueError(f"{self.actors.spec.rule.title} needs next_action: choose it with act(next_obs) first")
             self._sides[1] = self._actions.choice(next_action)
         self._keep_to_schedule()
         if isinstance(observation, _MUTABLE) and _share_memory(observation, next_observation):
@@ -118,7 +117,7 @@ class OwnLoop:
             self._deliver(0, observation, mask)
         self._acted_on = None
         self._deliver(1, next_observation, next_mask, bool(terminated))
-        if mask is not None and not self.lanes.inbox[0, self.lanes.row.n_values + choice]:
+        if mask is not None and not self.actors.inbox[0, self.actors.row.n_values + choice]:
             raise ValueError(f"The action {action} is masked")
         if fault := self._learn(self._choices, reward, terminated, truncated):
-            raise self.lanes.error(fault)
+            raise self.actors.error(fault)

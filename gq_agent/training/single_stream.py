@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from gq_agent.engine import loops
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.state import AgentState
 from gq_agent.environments.compiled import CompiledEnv
 from gq_agent.environments.making import OLD_API
@@ -35,17 +35,19 @@ class SingleStream:
         # it, or else the environment inside it is stepped.
         own_functions = callable(settings.behavior_policy) or callable(settings.target_policy)
         direct = (self._compiled or self.wrapping.features is env) and not own_functions
+        if self.wrapping.features and (settings.replay or settings.rule.revisit):
+            direct = False  # the buffer must hold one kind of row, and `update` gets the wrapper's
         inner = self.wrapping.unwrapped_features(state.linear) if direct else None
         self._wrapper = self.wrapping.features if inner else None
-        self.lanes = Lanes(state, 1, settings.action_masks, linear=inner if self._wrapper else None)
-        # Whether the compiled state alone gives the lane's row.
+        self.actors = Actors(state, 1, settings.action_masks, linear=inner if self._wrapper else None)
+        # Whether the compiled state alone gives the actor's row.
         self._in_step = bool(self._compiled and inner and inner.reader.is_own_row and not settings.action_masks)
         self.fused = self._in_step and self.wrapping.fusable
         self.started = False
 
     def start(self, seed: int | None) -> None:
         self.started = False
-        self.lanes.begin_episodes()
+        self.actors.begin_episodes()
         try:
             result = self.env.reset(seed=seed)
         except TypeError as error:
@@ -53,16 +55,16 @@ class SingleStream:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(OLD_API)
         self._deliver(self._raw(result[0]), result[1])
-        self.lanes.check_first_observation()
+        self.actors.check_first_observation()
         self.started = True
 
     def _raw(self, observation: Observation) -> Observation:
-        """What the lanes read, where `env` has just returned `observation`."""
+        """What the actors read, where `env` has just returned `observation`."""
         return self._wrapper.raw_observation if self._wrapper else observation
 
     def _deliver(self, observation: Observation, info: Info, terminal: bool = False) -> None:
-        mask = mask_of(self.env, info) if self.lanes.spec.masks_supplied and not terminal else None
-        self.lanes.deliver(0, observation, mask, terminal)
+        mask = mask_of(self.env, info) if self.actors.spec.masks_supplied and not terminal else None
+        self.actors.deliver(0, observation, mask, terminal)
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         try:
@@ -70,13 +72,13 @@ class SingleStream:
                 return self._fuse(self._compiled, n_steps)
             return self._step(n_steps, on_step)
         except BaseException:
-            self.started = False  # the environment and the lane may now disagree
+            self.started = False  # the environment and the actor may now disagree
             raise
 
     def _fuse(self, base: CompiledEnv, n_steps: int) -> bool:
         arguments = base.simulation, self.wrapping.time_limit or NEVER, n_steps
-        if fault := self.lanes.bind(loops.fused, (base.simulator,), *arguments)(*arguments):
-            raise self.lanes.error(fault)
+        if fault := self.actors.bind(loops.fused, (base.simulator,), *arguments)(*arguments):
+            raise self.actors.error(fault)
         self._catch_up()
         return True
 
@@ -85,36 +87,39 @@ class SingleStream:
         if not (self.started and self._compiled):
             return {}
         state, _, rng, _ = self._compiled.simulation
-        return {"state": state, "rng": rng, "env": _identity(self._compiled), **self.lanes.episode()}
+        return {"state": state, "rng": rng, "env": _identity(self._compiled), **self.actors.episode()}
 
     def resume(self, saved: dict[str, np.ndarray]) -> None:
         """Go on from a saved episode, if it is one of this environment's."""
         base = self._compiled
         if self._in_step and base and np.array_equal(saved.get("env", ()), _identity(base)):
             base.state, base.simulation.rng[:] = saved["state"], saved["rng"]
-            self.lanes.resume_episode(saved)
+            self.actors.resume_episode(saved)
             self._catch_up()
 
     def _catch_up(self) -> None:
         """Tell Python's side where the compiled environment has got to."""
         for limit in self.wrapping.limits:
-            limit._elapsed_steps = self.lanes.workspace.lanes["episode_length"].item()
+            limit._elapsed_steps = self.actors.workspace.actors["episode_length"].item()
 
     def _step(self, n_steps: int, on_step: OnStep | None) -> bool:
-        lanes, env, actions, first_action = self.lanes, self.env, self._actions, self._actions.first
-        choose = lanes.bind(loops.first_action, (), False)
-        learn = lanes.bind(loops.single_step, (), 0.0, False, False)
+        actors = self.actors
+        env = self.env
+        actions = self._actions
+        first_action = self._actions.first
+        choose = actors.bind(loops.first_action, (), False)
+        learn = actors.bind(loops.single_step, (), 0.0, False, False)
         bypassed = self._wrapper is env and not on_step
-        step, inbox = (self._wrapper.env if self._wrapper and bypassed else env).step, lanes.inbox[0]
-        shape = None if self._wrapper and not bypassed else lanes.plain_shape
+        step, inbox = (self._wrapper.env if self._wrapper and bypassed else env).step, actors.inbox[0]
+        shape = None if self._wrapper and not bypassed else actors.plain_shape
         copied = inbox.reshape(shape) if shape else inbox
         if self._in_step and self._compiled:
-            lanes.deliver(0, self._compiled.observe())
+            actors.deliver(0, self._compiled.observe())
         going, choice = True, choose(False)
         for _ in range(n_steps):
             if choice < 0:
                 break
-            action = choice + first_action if first_action is not None else actions.one_to_env(choice, lanes.choices)
+            action = choice + first_action if first_action is not None else actions.one_to_env(choice, actors.choices)
             result = step(action)
             try:
                 observation, reward, terminated, truncated, info = result
@@ -132,7 +137,7 @@ class SingleStream:
                 raise _bad_reward(reward) from None
             if (terminated or truncated) and choice >= 0:
                 if "episode" in info:
-                    lanes.weights.amend_episode(0, info["episode"])
+                    actors.weights.amend_episode(0, info["episode"])
                 if on_step:
                     info = info | ending_info(observation, terminated)
                 observation, reset_info = env.reset()
@@ -151,7 +156,7 @@ class SingleStream:
                 if not going:
                     break
         if choice < 0:
-            raise lanes.error(choice)
+            raise actors.error(choice)
         return going
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gq_agent.engine import loops
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.state import AgentState
 from gq_agent.environments.kinds import AnyEnv
 from gq_agent.environments.vector import Outcome, as_vector
@@ -16,60 +16,62 @@ from gq_agent.training.driver import OnStep
 
 
 class VectorStream:
-    """A vector environment: one compiled call for each vector step, and a lane for each member."""
+    """A vector environment: one compiled call for each vector step, and an actor for each member."""
 
     def __init__(self, env: AnyEnv, state: AgentState) -> None:
         self._vector = as_vector(env)
         self._size: int = self._vector.env.num_envs
-        self.lanes = Lanes(state, self._size, state.settings.action_masks)
+        self.actors = Actors(state, self._size, state.settings.action_masks)
         self._signals = np.zeros((4, self._size))
         self._choices = np.tile(state.actions.head_starts, (self._size, 1))
-        shape = self.lanes.plain_shape
+        shape = self.actors.plain_shape
         self._batch_shape = None if shape is None else (self._size, *shape)
-        self._newest = self.lanes.inbox[: self._size].reshape(self._batch_shape or (self._size, -1))
+        self._newest = self.actors.inbox[: self._size].reshape(self._batch_shape or (self._size, -1))
         self._resetting: list[int] = []  # members whose next step only resets them
         self.started = False
 
     def start(self, seed: int | None) -> None:
         self.started = False
-        self.lanes.begin_episodes()
+        self.actors.begin_episodes()
         self._deliver(self._vector.reset(seed), None)
-        self.lanes.check_first_observation()
+        self.actors.check_first_observation()
         self._resetting, self.started = [], True
 
     def _deliver(self, observations: Observation, outcome: Outcome | None) -> None:
-        lanes, form, size = self.lanes, self.lanes.row, self._size
-        masks, final_masks = self._vector.masks(outcome) if lanes.spec.masks_supplied else (None, [])
+        actors, form, size = self.actors, self.actors.row, self._size
+        masks, final_masks = self._vector.masks(outcome) if actors.spec.masks_supplied else (None, [])
         if type(observations) is np.ndarray and observations.shape == self._batch_shape:
             self._newest[...] = observations
         elif form.supplies_behavior or form.supplies_target:
-            for member, observation in enumerate(split_batch(lanes.linear.reader.space, observations) or []):
-                lanes.deliver(member, observation, None if masks is None else masks[member])
+            for member, observation in enumerate(split_batch(actors.linear.reader.space, observations) or []):
+                actors.deliver(member, observation, None if masks is None else masks[member])
         else:
-            lanes.inbox[:size, : form.n_values] = lanes.linear.reader.batch(observations, size)
+            actors.inbox[:size, : form.n_values] = actors.linear.reader.batch(observations, size)
             if masks is not None:
-                lanes.inbox[:size, form.n_values :] = as_masks(masks, (size, form.n_actions))
+                actors.inbox[:size, form.n_values :] = as_masks(masks, (size, form.n_actions))
         if outcome and outcome.ended and outcome.finals is None:
-            lanes.inbox[size:] = lanes.inbox[:size]
+            actors.inbox[size:] = actors.inbox[:size]
         elif outcome and outcome.finals:
             for order, member in enumerate(outcome.ended):
                 mask = final_masks[order] if final_masks else None
-                lanes.deliver(size + member, outcome.finals[order], mask, outcome.terminated[member])
+                actors.deliver(size + member, outcome.finals[order], mask, outcome.terminated[member])
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        lanes, vector, choices = self.lanes, self._vector, self._choices
-        step = lanes.bind(loops.vector_step, (), self._signals, False, choices)
+        actors, vector, choices = self.actors, self._vector, self._choices
+        step = actors.bind(loops.vector_step, (), self._signals, False, choices)
         rewards, terminated, truncated, idle = self._signals
-        to_env = lanes.state.actions.to_env
+        to_env = actors.state.actions.to_env
         self.started, going = False, True
-        # Choose again under the current rates: lanes are idle, except those that wait for a reset.
+        # Choose again under the current rates: actors are idle, except those that wait for a reset.
         idle[...] = 1
         idle[self._resetting] = loops.WAITING
         fault = step(self._signals, vector.delayed_reset, choices)
         while going and n_steps > 0 and not fault:
             taken = to_env(choices)
             outcome = vector.step(taken)
-            rewards[...], terminated[...], truncated[...] = outcome.rewards, outcome.terminated, outcome.truncated
+            rewards[...] = outcome.rewards
+            terminated[...] = outcome.terminated
+            truncated[...] = outcome.truncated
             idle.fill(0)
             if self._resetting:
                 idle[self._resetting] = 1
@@ -81,7 +83,7 @@ class VectorStream:
             if vector.delayed_reset:
                 self._resetting = outcome.ended
             for back, member in enumerate(reversed(outcome.ended if outcome.infos else ())):
-                lanes.weights.amend_episode(back, vector.episode_record(outcome, member))
+                actors.weights.amend_episode(back, vector.episode_record(outcome, member))
             if on_step:
                 going = on_step(
                     {
@@ -93,6 +95,6 @@ class VectorStream:
                     }
                 )
         if fault:
-            raise lanes.error(fault)
+            raise actors.error(fault)
         self.started = True
         return going

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from gq_agent.engine.lanes import Lanes
+from gq_agent.engine.actors import Actors
 from gq_agent.engine.weights import norm
 from gq_agent.policies import EpsilonGreedy
 from gq_agent.schedules import NEVER
@@ -24,10 +24,18 @@ class RunLog(Observer):
     """`diagnostics` is None where nobody would read them, and then only `log` logs."""
 
     def __init__(
-        self, logger: AnyLogger, lanes: Lanes, diagnostics: Exact | Estimate | None, stop: int, log_interval: int | None
+        self,
+        logger: AnyLogger,
+        actors: Actors,
+        diagnostics: Exact | Estimate | None,
+        stop: int,
+        log_interval: int | None,
     ) -> None:
-        self._logger, self._lanes, self._diagnostics, self._stop = logger, lanes, diagnostics, stop
-        self._weights = weights = lanes.weights
+        self._logger = logger
+        self._actors = actors
+        self._diagnostics = diagnostics
+        self._stop = stop
+        self._weights = weights = actors.weights
         self._first_step = self._logged_step = self._measured_step = self._measure_at = weights.steps
         stride = diagnostics.stride if diagnostics else 1
         self._measure_interval = log_interval or stride * default_interval(stop - weights.steps)
@@ -57,7 +65,7 @@ class RunLog(Observer):
             self._diagnostics.expect(self._measure_at)
 
     def _progress(self) -> dict[str, float]:
-        state, weights, steps = self._lanes.state, self._weights, self._weights.steps
+        state, weights, steps = self._actors.state, self._weights, self._weights.steps
         values = {"train/theta_norm": norm(weights.theta)}
         values |= {f"train/{name}": state.rate(name) for name in state.settings.rates}
         if state.settings.guarded:
@@ -65,7 +73,7 @@ class RunLog(Observer):
         if steps > self._logged_step:
             values["train/td_error"] = weights.clock["td_error_sum"] / (steps - self._logged_step)
             values["time/fps"] = (steps - self._first_step) / (time.perf_counter() - self._started)
-        if self._lanes.logged:
+        if self._actors.logged:
             return values
         returns, lengths = weights.recent_episodes()
         if len(returns):

@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -132,6 +131,7 @@ def test_runs_started_together_get_their_own_folders():
 
 
 def test_a_full_disk_loses_no_earlier_model(cli):
+    resource = pytest.importorskip("resource")  # which Windows lacks
     folder = Path(cli("train", "--env", "gq/MountainCar-v0", "--steps", 20_000, "--json")[1]["folder"])
     earlier = (folder / "model.zip").read_bytes()
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))  # noqa: E731
@@ -142,8 +142,13 @@ def test_a_full_disk_loses_no_earlier_model(cli):
     assert (folder / "model.zip").read_bytes() == earlier and not list(folder.glob(".*"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_resumes_to_the_same_weights(cli, number):
+sends_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send a process these signals")
+
+
+@sends_signals
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_stopped_run_resumes_to_the_same_weights(cli, name):
+    number = signal.Signals[name]
     steps, model = 100_000_000, Path("logs/MDP3_greedy-gq_1/model.zip")
     run = subprocess.Popen(
         [*TRAIN, "--env", "MDP3", "--seed", "0", "--steps", str(steps), "--checkpoint-seconds", "0.05"],
@@ -162,6 +167,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(cli, number):
     assert (GreedyGQAgent.load(model).theta == GreedyGQAgent("MDP3", seed=0).learn(steps).theta).all()
 
 
+@sends_signals
 def test_a_signal_interrupts_an_environment_that_hangs():
     from helpers import Unknown
 

@@ -4,7 +4,7 @@ import pytest
 from helpers import eight_states, play, state_of
 from tasks import with_noise
 
-from gq_agent import Agent, GreedyGQAgent
+from gq_agent import Agent, GreedyGQAgent, TileFeatures, make_env
 from gq_agent.support import limits
 
 
@@ -50,3 +50,11 @@ def test_the_buffer_is_bounded_and_not_saved():
 def test_an_on_policy_rule_refuses_it():
     with pytest.raises(ValueError, match="replay must be 0"):
         Agent("CartPole-v1", algorithm="sarsa", replay=1)
+
+
+def test_learn_and_update_share_one_buffer_under_a_feature_wrapper():
+    agent = GreedyGQAgent(TileFeatures(make_env("gq/MountainCar-v0")), replay=1, seed=0).learn(100)
+    observation, _ = agent.env.reset()
+    agent.update(observation, 0, -1.0, agent.env.step(0)[0], False)
+    state = state_of(agent.learn(100, reset_num_timesteps=False))
+    assert np.count_nonzero(state.buffer["reward"]) == state.weights.rings["buffered"] == 201

@@ -139,3 +139,8 @@ def test_a_users_function_is_used_as_it_is():
 def test_quick_errors_say_what_to_do(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_one_hot_features_take_a_flag_for_its_number():
+    wrapper = OneHotFeatures(make_env("Garnet", states=2, branching=2))
+    assert [wrapper.observation(flag).tolist() for flag in (False, True)] == [[1, 0], [0, 1]]

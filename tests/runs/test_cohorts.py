@@ -2,6 +2,8 @@
 
 import csv
 import runpy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from numba import njit
 
 from gq_agent import Agent, CompiledEnv, Dynamics, FiniteMDP, Objective, ValuePredictor, make_env, sweep, uniform
 from gq_agent.engine import cohort_loops
+from gq_agent.runs import trials
 from gq_agent.training import cohort
 
 STEPS = 600
@@ -23,6 +26,7 @@ def lanes_used(monkeypatch):
     used, factory = [], cohort_loops.in_lanes
     monkeypatch.setattr(cohort, "_STEPS_WORTH_LANES", 1)
     monkeypatch.setattr(cohort, "has_wide_vectors", lambda: True)
+    monkeypatch.setattr(trials, "_run_one_by_one", None)  # which would hide a cohort's failure
     monkeypatch.setattr(cohort_loops, "in_lanes", lambda *constants: used.append(1) or factory(*constants))
     return used
 
@@ -115,6 +119,53 @@ def test_a_bad_reward_fails_only_its_own_runs():
     assert 0 < sum(starts) < 8
     assert [trial.status == "failed" for trial in job.trials] == [start == 1 for start in starts]
     assert "The reward at step 1 is nan" in job.trials[starts.index(1)].error
+
+
+def test_a_companions_schedule_does_not_move_the_end_of_centring():
+    moves = np.zeros((3, 2, 3))
+    moves[:2, :, :2], moves[:2, :, 2], moves[2, :, 2] = 0.499, 0.002, 1.0
+    mdp = FiniteMDP(moves, [[0, 1], [2, 0], [0, 0]], [1, 0, 0], terminal=[2])
+    job, _ = swept(mdp, {"behavior_policy": ["epsilon-greedy:0.1", "epsilon-greedy:power:0.3"]}, 8)
+    for seed in range(8):
+        alone = Agent(mdp, behavior_policy="epsilon-greedy:0.1", seed=seed).learn(STEPS)
+        np.testing.assert_array_equal(job.thetas[seed, -1], alone.theta)
+
+
+@njit("void(int64[::1], float64[::1], int64[::1])")
+def _count_episode(state, parameters, rng):
+    state[1] += 1
+
+
+@njit("Tuple((float64, boolean))(int64[::1], int64, float64[::1], int64[::1])")
+def _drifting_step(state, action, parameters, rng):
+    parameters[action] += parameters[2]
+    return parameters[action] + state[1], uniform(rng) < 0.1
+
+
+@pytest.mark.parametrize("drift", [0.0, 0.01])
+def test_a_simulator_that_remembers_is_new_for_each_run(drift, monkeypatch):
+    """Its state counts episodes, and its parameters may drift. Its functions declare their types, too."""
+
+    def make():
+        dynamics = Dynamics(_count_episode, _drifting_step, _observe)
+        return CompiledEnv(dynamics, spaces.Discrete(2), 2, [0, 0], np.array([0.0, 1.0, drift]))
+
+    if not drift:
+        monkeypatch.setattr(trials, "_run_one_by_one", None)
+    (job,) = swept(make(), None, 3, algorithm="q-learning")
+    (single,) = swept(make(), None, [2], algorithm="q-learning", logdir="single")
+    np.testing.assert_array_equal(job.thetas[2, -1], Agent(make(), algorithm="q-learning", seed=2).learn(STEPS).theta)
+    assert job.final("return")[2] == single.final("return")[0]
+
+
+def test_a_second_process_compiles_nothing():
+    program = "import logging, gq_agent; logging.basicConfig(level='INFO'); "
+    program += "gq_agent.sweep('Baird', seeds=2, steps=10, logdir='second', workers=1, pictures=False)"
+    swept("Baird", None, 2)
+    assert (
+        "Compiling"
+        not in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr
+    )
 
 
 def test_the_greedy_return_of_a_small_mdp_is_its_expectation():

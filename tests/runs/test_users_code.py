@@ -284,3 +284,31 @@ def test_a_scheduler_with_no_workers_gets_one_line(cli, monkeypatch):
         status, _, error = cli("sweep", "--env", "MDP3", "--scheduler", address)
     assert status == 1
     assert "has no workers" in error
+
+
+class NoReturn(Rule):
+    @staticmethod
+    def update(step, theta, alpha):
+        theta.add(alpha, step.phi)
+
+
+class ArrayArithmetic(Rule):
+    @staticmethod
+    def update(step, theta, alpha):
+        theta += alpha * step.phi
+        return 0.0
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"), [(NoReturn, "must return the TD error"), (ArrayArithmetic, "at `theta += alpha * step.phi`")]
+)
+def test_a_mistake_in_a_rule_is_told_in_one_line(rule, said):
+    with pytest.raises(TypeError) as raised:
+        Agent("MDP3", algorithm=rule).learn(1)
+    assert said in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+def test_compare_says_which_defaults_differ():
+    report = compare("gq/MountainCar-v0", ["q-learning", "double-q"], seeds=1, steps=100, workers=1)
+    assert "trace_decay is 0.8 for Q-learning, 0.0 for Double Q. Set it, to compare the rules alone." in report.notes

@@ -1,6 +1,7 @@
 """Against the real Gymnasium vector environments and Stable-Baselines3."""
 
 import csv
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -38,7 +39,11 @@ def test_every_autoreset_mode_gives_the_same_weights(name, settings):
 
 def test_other_processes_give_the_same_weights_and_bring_their_defaults():
     make = [lambda: gym.make("gq_envs:gq/Baird-v0", max_episode_steps=9)] * 2
-    envs = [DummyVecEnv(make), SubprocVecEnv(make, "fork"), gym.vector.AsyncVectorEnv(make)]
+    envs = [
+        DummyVecEnv(make),
+        SubprocVecEnv(make, "fork" if sys.platform == "linux" else None),
+        gym.vector.AsyncVectorEnv(make),
+    ]
     agents = [GreedyGQAgent(env, seed=0).learn(400) for env in envs]
     assert all(agent.theta.shape == (15,) and (agent.theta == agents[0].theta).all() for agent in agents)
     for env in envs:
@@ -310,9 +315,9 @@ def test_many_members_share_slots_and_learn_the_same(monkeypatch):
         agent = GreedyGQAgent(
             gym.make_vec("Acrobot-v1", 2), target_policy="softmax:5", behavior_policy="softmax:0", seed=0
         )
-        return agent.learn(600).theta, stream_of(agent).lanes.workspace.traces.shape[1]
+        return agent.learn(600).theta, stream_of(agent).actors.workspace.traces.shape[1]
 
     theta, room = learnt()
-    monkeypatch.setattr("gq_agent.engine.lanes.capacity", lambda *_: 2**21)
+    monkeypatch.setattr("gq_agent.engine.actors.capacity", lambda *_: 2**21)
     assert room < len(theta) / 50
     np.testing.assert_allclose(theta, learnt()[0], atol=1e-5)

@@ -75,7 +75,8 @@ def figure1(study: Study) -> Report:
             for name, each in summary.items()
         ],
     )
-    slower, ratios = np.mean(areas[:, -1] > areas[:, 0]), [each["ratio"].mean - 1 for each in summary.values()]
+    slower = np.mean(areas[:, -1] > areas[:, 0])
+    ratios = [each["ratio"].mean - 1 for each in summary.values()]
     finding = (
         f"Over the whole run, σ = 20 is slower than σ = 1 for {slower:.0%} of the feature draws, "
         f"and its ‖∇J‖² differs by {min(ratios):+.0%} to {max(ratios):+.0%}. "

@@ -34,7 +34,9 @@ def _kind(policy: AnyPolicy) -> PolicyKind:
 
 
 def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool) -> Spec:
-    settings, rule, behavior = state.settings, state.settings.rule, state.settings.behavior_policy
+    settings = state.settings
+    rule = state.settings.rule
+    behavior = state.settings.behavior_policy
     replayed = bool(settings.replay) and not logged
     traced = settings.trace_decay > 0 and not replayed
     kinds = _kind(settings.target_policy), layout.SUPPLIED if logged and not rule.state_values else _kind(behavior)
@@ -73,11 +75,12 @@ def _fixed_tables(state: AgentState, linear: LinearQ) -> np.ndarray:
     return fixed
 
 
-def _buffer(state: AgentState, spec: Spec, n_lanes: int) -> np.ndarray:
+def _buffer(state: AgentState, spec: Spec, n_actors: int) -> np.ndarray:
     """The state's own, which outlives a loop, unless its rows are of another form."""
-    kind, size = spec.transition_type, int(state.settings.constants["batch_size"]) if spec.rule.revisit else 0
+    kind = spec.transition_type
+    size = int(state.settings.constants["batch_size"]) if spec.rule.revisit else 0
     if spec.replayed:
-        size = max(min(_REPLAYED_TRANSITIONS, limits.BUFFER_BYTES // kind.itemsize), STRETCH * n_lanes)
+        size = max(min(_REPLAYED_TRANSITIONS, limits.BUFFER_BYTES // kind.itemsize), STRETCH * n_actors)
     if not size:
         return np.zeros(0, kind)
     if state.buffer is None or (state.buffer.dtype, len(state.buffer)) != (kind, size):
@@ -86,16 +89,19 @@ def _buffer(state: AgentState, spec: Spec, n_lanes: int) -> np.ndarray:
     return state.buffer
 
 
-class Lanes:
-    """Lanes of experience that update one agent's weights. `logged` lanes supply b(·|s′) themselves.
+class Actors:
+    """One actor for each environment that updates an agent's weights. `logged` actors supply b(·|s′) themselves.
 
     `linear` stands in for the agent's own features where it gives the same ones from other observations.
     """
 
     def __init__(
-        self, state: AgentState, n_lanes: int, masked: bool, logged: bool = False, linear: LinearQ | None = None
+        self, state: AgentState, n_actors: int, masked: bool, logged: bool = False, linear: LinearQ | None = None
     ) -> None:
-        self.state, self.weights, self.logged, self._own_linear = state, state.weights, logged, linear
+        self.state = state
+        self.weights = state.weights
+        self.logged = logged
+        self._own_linear = linear
         linear, settings = self.linear, state.settings
         self.spec = spec = _spec(state, linear, masked, logged)
         self.row = row = spec.row
@@ -105,24 +111,24 @@ class Lanes:
         )
         self._functions = [each for each in supplied if callable(each[0])]
 
-        lanes = np.zeros(n_lanes, layout.LANE)
-        lanes["visit"], lanes["visit_sum"] = 2 * np.arange(n_lanes), 4 * np.arange(n_lanes) + 1
+        actors = np.zeros(n_actors, layout.ACTOR)
+        actors["visit"], actors["visit_sum"] = 2 * np.arange(n_actors), 4 * np.arange(n_actors) + 1
         n_active = linear.layout.n_active * len(linear.heads)
         self.sample_size = min(max(_SAMPLE_ENTRIES // n_active, 256), 8192)
-        room = capacity(linear.encoder.n_weights, n_active, settings.gamma * settings.trace_decay, n_lanes)
+        room = capacity(linear.encoder.n_weights, n_active, settings.gamma * settings.trace_decay, n_actors)
         self.weights.rings["sample_from"] = NEVER
         self.workspace = Workspace(
             self.weights.status_array,
             self.weights.stored,
             linear.encoder.tables,
             _fixed_tables(state, linear),
-            lanes,
-            np.zeros(2 * n_lanes + 2, spec.visit_type),
-            np.zeros((n_lanes, room if spec.traced else 0), layout.TRACE),  # zeros cost only what is written
-            np.zeros((2 * n_lanes, row.width)),
+            actors,
+            np.zeros(2 * n_actors + 2, spec.visit_type),
+            np.zeros((n_actors, room if spec.traced else 0), layout.TRACE),  # zeros cost only what is written
+            np.zeros((2 * n_actors, row.width)),
             np.zeros(1, spec.transition_type),
             state.survey.rows if state.survey else np.zeros((1, row.n_values)),
-            _buffer(state, spec, n_lanes),
+            _buffer(state, spec, n_actors),
         )
         self.inbox = self.workspace.inbox
         # The shape of an observation that, copied as it is, makes the whole row.
@@ -142,7 +148,7 @@ class Lanes:
         """
         if (tables := self.linear.encoder.tables) is not self.workspace.tables:
             self._change(tables=tables)
-            self.workspace.lanes["trace_scale"] = 0.0
+            self.workspace.actors["trace_scale"] = 0.0
         if factory not in self._bound:
             packed = Packed(self.workspace)
             self._bound[factory] = functools.partial(factory(self.spec, *constants).entry(packed, *example), packed)
@@ -167,35 +173,38 @@ class Lanes:
             self.linear.reader.refuse_photograph(self.inbox[0])
 
     def choices(self) -> np.ndarray:
-        """What the first lane last chose, as (1, heads)."""
-        return self.workspace.visits["action"][self.workspace.lanes["visit"][:1]]
+        """What the first actor last chose, as (1, heads)."""
+        return self.workspace.visits["action"][self.workspace.actors["visit"][:1]]
 
     def begin_episodes(self) -> None:
         for field in ("trace_scale", "carried", "committed", "held_until", "episode_return", "episode_length"):
-            self.workspace.lanes[field] = 0
+            self.workspace.actors[field] = 0
 
     def episode(self) -> dict[str, np.ndarray]:
-        """The first lane's trace and totals."""
-        lane = self.workspace.lanes[0]
-        live = self.workspace.traces[0, : lane["trace_size"]]
+        """The first actor's trace and totals."""
+        actor = self.workspace.actors[0]
+        live = self.workspace.traces[0, : actor["trace_size"]]
         return {
             "trace_index": live["index"].copy(),
             "trace_value": live["value"].copy(),
-            "totals": np.array([lane["trace_scale"], lane["episode_return"], lane["episode_length"], lane["carried"]]),
-            "committed": self.choices()[: lane["committed"]],
+            "totals": np.array(
+                [actor["trace_scale"], actor["episode_return"], actor["episode_length"], actor["carried"]]
+            ),
+            "committed": self.choices()[: actor["committed"]],
         }
 
     def resume_episode(self, saved: dict[str, np.ndarray]) -> None:
-        lane, trace = self.workspace.lanes[0], self.workspace.traces[0]
-        scale, total, length, lane["carried"] = checks.finite_array(
+        actor, trace = self.workspace.actors[0], self.workspace.traces[0]
+        scale, total, length, actor["carried"] = checks.finite_array(
             "The saved episode", saved["totals"], (4,), _LARGEST
         )
-        lane["episode_return"], lane["episode_length"] = total, checks.count("The saved episode's length", length, 0)
+        actor["episode_return"] = total
+        actor["episode_length"] = checks.count("The saved episode's length", length, 0)
         if saved["committed"].size:
             choices = [
                 checks.count("The saved action", each, 0, self.row.n_actions - 1) for each in saved["committed"].flat
             ]
-            self.workspace.visits["action"][lane["visit"]], lane["committed"] = choices, 1
+            self.workspace.visits["action"][actor["visit"]], actor["committed"] = choices, 1
         if self.spec.traced:
             indices = saved["trace_index"].astype(np.int64).ravel()
             if len(np.intersect1d(indices, np.arange(len(self.weights.theta)))) != len(indices):
@@ -203,10 +212,8 @@ class Lanes:
             values = checks.finite_array("The saved trace", saved["trace_value"], indices.shape, _LARGEST)
             trace["index"][: len(indices)], trace["value"][: len(indices)] = indices, values
             trace["slot"][indices] = np.arange(len(indices))
-            lane["trace_size"], lane["trace_scale"] = (
-                len(indices),
-                checks.number("The saved trace's scale", scale, high=8),
-            )
+            actor["trace_size"] = len(indices)
+            actor["trace_scale"] = checks.number("The saved trace's scale", scale, high=8)
 
     def keep_sample(self) -> None:
         """Make room for recent transitions. `sample_from` in the status says when they are kept."""
@@ -215,7 +222,9 @@ class Lanes:
         self.weights.rings["sampled"], self.weights.rings["sample_from"] = 0, NEVER
 
     def error(self, fault: int) -> Exception:
-        status, step, settings = self.weights.status, self.weights.steps + 1, self.state.settings
+        status = self.weights.status
+        step = self.weights.steps + 1
+        settings = self.state.settings
         if fault == layout.BAD_OBSERVATION:
             return self.linear.reader.invalid(self.workspace.visits[status["fault_visit"]]["row"][: self.row.n_values])
         if fault == layout.BAD_REWARD:
