@@ -2,6 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import reference
+from gymnasium.envs.toy_text import TaxiEnv
 from helpers import FEATURES, KNOWN, TARGETS, logged, policy, random_mdp
 
 from gq_agent import FiniteMDP, GreedyGQAgent, Objective, Softmax, make_env
@@ -128,6 +129,7 @@ def test_a_wrapped_table_is_not_passed_off_as_the_model():
         FiniteMDP.from_gymnasium(gym.wrappers.TransformReward(gym.make("FrozenLake-v1"), abs))
 
 
+@pytest.mark.skipif(not hasattr(TaxiEnv(), "fickle_passenger"), reason="this Gymnasium has no fickle passenger")
 def test_a_fickle_passenger_has_no_model():
     env = gym.make("Taxi-v4", fickle_passenger=True)
     assert GreedyGQAgent(env).objective() is None
