@@ -52,7 +52,9 @@ benchmark-peers: .venv/.installed-dev
 	$(BIN)/python benchmarks/against_d3rlpy.py .venv-d3rlpy/bin/python
 
 benchmark: .venv/.installed-dev .venv-bench/.installed
+	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/time_to_policy.py
 	$(BIN)/python benchmarks/commands.py
 

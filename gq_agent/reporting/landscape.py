@@ -37,7 +37,7 @@ def draw_landscape(path: Path, title: str, objective: Objective, paths: Mapping[
     heights = np.maximum(heights, max(heights.max(), 1e-12) * 1e-5)
 
     figure = Figure((7.5, 5.6), dpi=110)
-    axes, scale = figure.add_axes((0.1, 0.09, 0.72, 0.84)), figure.add_axes((0.845, 0.09, 0.03, 0.84))
+    axes, scale = figure.add_axes((0.1, 0.09, 0.7, 0.84)), figure.add_axes((0.82, 0.09, 0.03, 0.84))
     levels = np.geomspace(heights.min(), heights.max() * 1.001, 25)
     filled = axes.contourf(across, up, heights, levels, norm=LogNorm(), cmap="Greys", alpha=0.55)
     figure.colorbar(filled, scale, label=plots.LABELS["J"], ticks=levels[::4], format="%.2g")
