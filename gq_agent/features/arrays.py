@@ -17,7 +17,7 @@ from gq_agent.support.aliases import Matrix
 
 _LARGEST = limits.MAGNITUDE
 _LANES = 8
-_MOST_HELD, _MOST_HELD_FEATURES = 32, 8  # past these, vector lanes are no quicker than one run at a time
+_MOST_HELD, _MOST_HELD_FEATURES = 32, 8  # for vector lanes; with 15 features they were slower than runs in turn
 
 
 def picks_one_weight(features: np.ndarray) -> bool:
