@@ -88,15 +88,20 @@ def _climb(status: Record, to_next_stage: bool) -> None:
 
 
 @inline
-def note_end(status: Record, delta: float) -> None:
+def note_end(status: Record, reward: float, delta: float) -> None:
     """With next to no discount, answer episodes that end so unforeseeably that their noise would inflate the values.
 
     An end that comes by chance has a δ as large as Q. The max over values that this has shaken is too high, by about
     √(α · mean δ²) a step, which must stay small beside a reward.
     """
     guard, seen = status.guard, status.guard.rewards
-    if status.knobs.gamma > 1 - 1 / _SHORTEST_HORIZON:
-        size = max(-seen[0, 0], -seen[1, 0], seen[0, 1], seen[1, 1], guard.first_values)
+    if status.knobs.gamma >= 1 - 1 / _SHORTEST_HORIZON:
+        gain = max(seen[0, 1], seen[1, 1], guard.first_values)
+        penalty = max(-seen[0, 0], -seen[1, 0])
+        in_table = status.knobs.last_stage == 0
+        if in_table and delta < 0 < gain:
+            penalty = -reward  # a table's high values are sums of gains, which a penalty elsewhere must not dwarf
+        size = max(gain, penalty)
         mean_length = (status.clock.updates + 1) / (guard.terminations + 1)
         if delta * delta > _END_NOISE * size * size * mean_length * (1 << min(guard.halvings, 60)):
             _climb(status, False)

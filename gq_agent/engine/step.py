@@ -151,7 +151,7 @@ def step_code(spec: Spec) -> StepCode:
         actor.episode_length += 1
         if detour(status, ended):
             if minds_ends and terminated:
-                note_end(status, delta)
+                note_end(status, reward, delta)
             _end_episode(status, actor, terminated)
         return revisit(work) if revisits else 0  # type: ignore[misc]
 

@@ -135,9 +135,12 @@ def test_a_quick_part_of_the_suite(family, number):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_episodes_that_end_by_chance_do_not_inflate_undiscounted_values(seed):
-    """Every step pays 1 and ends the episode with probability 0.02, so every value is 50."""
+@pytest.mark.parametrize("gamma", [0.999, 1])
+@pytest.mark.parametrize("one_reward", [1, -1e6])
+def test_episodes_that_end_by_chance_do_not_inflate_values(one_reward, gamma, seed):
+    """Every step ends the episode with probability 0.02, and pays 1 but for one action of one state."""
     state, action, after, ends = np.indices((20, 4, 20, 2)).reshape(4, -1)
-    outcomes = state, action, after, np.where(ends, 0.02, 0.98) / 20, np.ones(len(ends)), ends
-    agent = GreedyGQAgent(FiniteMDP.from_outcomes(20, 4, outcomes), gamma=1, seed=seed).learn(1_000_000)
-    assert agent.q_values(np.arange(20)).max(axis=1).mean() == pytest.approx(50, rel=0.5)
+    rewards = np.where((state == 0) & (action == 1), one_reward, 1)
+    outcomes = state, action, after, np.where(ends, 0.02, 0.98) / 20, rewards, ends
+    agent = GreedyGQAgent(FiniteMDP.from_outcomes(20, 4, outcomes), gamma=gamma, seed=seed).learn(1_000_000)
+    assert agent.q_values(np.arange(20)).max(axis=1).mean() == pytest.approx(1 / (1 - 0.98 * gamma), rel=0.5)
