@@ -58,15 +58,18 @@ spread = _copier(True)  # (room, lane, record): copies the record into a lane of
 collect = _copier(False)  # and back
 
 
-def _store_changes(builder: Native, record: Native, places: list[Native], before: list[Native]) -> None:
-    """Most words are never written. The compiler can prove that, and then neither stores nor loads them."""
+def _store_changes(builder: Native, record: Native, places: list[Native], before: list[Native], keep: Native) -> None:
+    """Most words are never written. The compiler can prove that, and then neither stores nor loads them.
+
+    Without `keep`, the old words are stored again: a branch would become a masked store, which AVX2 makes slowly.
+    """
     flag = ir.IntType(1)
     is_known = cgutils.get_or_insert_function(builder.module, ir.FunctionType(flag, [flag]), IS_CONSTANT)
     for number, place in enumerate(places):
         word = builder.load(_word(builder, record, _WORD(number)))
         same = builder.icmp_unsigned("==", word, before[number])
         with builder.if_then(builder.not_(builder.and_(builder.call(is_known, [same]), same))):
-            builder.store(word, place)
+            builder.store(builder.select(keep, word, before[number]), place)
 
 
 def _caller(over_vectors: bool) -> Native:
@@ -89,8 +92,8 @@ def _caller(over_vectors: bool) -> Native:
                 before = [builder.load(place) for place in places]
                 for word, value in enumerate(before):
                     builder.store(value, _word(builder, record, _WORD(word)))
-                with builder.if_then(apply(builder, [typed, lane, *cgutils.unpack_tuple(builder, arguments[4])])):
-                    _store_changes(builder, record, places, before)
+                keep = apply(builder, [typed, lane, *cgutils.unpack_tuple(builder, arguments[4])])
+                _store_changes(builder, record, places, before, keep)
 
             if over_vectors:
                 with cgutils.for_range(builder, builder.mul(arguments[3], _WORD(LANES), flags=["nsw"])) as loop:

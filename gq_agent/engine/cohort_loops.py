@@ -126,7 +126,7 @@ def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, Compiled, Comp
     def choose(member: Record, lane: int, shared: Shared, mail: Scratch) -> bool:
         action = act(by_reference(begin(member, shared, False)), 0, scratch(n_actions))
         member.fault = member.fault or min(action, 0)
-        mail[_ACTION + lane] = member.fault or action
+        mail[_ACTION + lane] = np.int32(member.fault or action)  # AVX2 cannot turn 64-bit ones into floats
         return True
 
     @inline
