@@ -439,7 +439,8 @@ class BaseAgent:
             options["algorithm"] = learner.rule  # type: ignore[assignment]
         if learner.known_state is None:
             return _remake, (type(self), None, None, options | learner.chosen | {"seed": self.seed})
-        self.save(saved := io.BytesIO())
+        saved = io.BytesIO()
+        self.save(saved)
         return _remake, (type(self), saved, self.env, options | model.users_code(learner.state))
 
 

@@ -112,7 +112,8 @@ def train(
             held.enter_context(folder.locked())
         folder.keep_model()
 
-        held.enter_context((signals := Signals()).caught())
+        signals = Signals()
+        held.enter_context(signals.caught())
         summary = _learn(agent, folder, record, learn, log_interval, checkpoint_seconds, progress, signals)
         summary |= {"settings": record, "folder": str(folder.path), "model": str(folder.model)}
         summary["picture"] = _draw(

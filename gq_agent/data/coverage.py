@@ -133,8 +133,9 @@ class Coverage:
     def add(self, rows: np.ndarray, actions: np.ndarray) -> None:
         """`actions` has shape (n, heads)."""
         self.taken[actions] = True
-        for choices in actions.T if self.grid else ():
-            self.grid.apply(_mark, rows, np.ascontiguousarray(choices), self.seen)  # type: ignore[union-attr]
+        if self.grid:
+            for choices in actions.T:
+                self.grid.apply(_mark, rows, np.ascontiguousarray(choices), self.seen)
 
     def masks(self, rows: np.ndarray, allowed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The best-covered of the `allowed` actions for each row, and whether the data knows the row at all."""

@@ -97,13 +97,15 @@ def _in_order(cells: dict[str, Cells], options: TableOptions) -> tuple[np.ndarra
 
 def _refuse_twins(column: Column, cells: Cells) -> None:
     """Labels that differ only as typing does are probably one, but that is for the user to say."""
+    if not column.is_text:
+        return
+    labels = [str(label) for label in column.labels or ()]
     firsts: dict[str, str] = {}
-    for label in map(str, column.labels or ()) if column.is_text else ():
+    for label in labels:
         first = firsts.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
         if first != label:
-            rarer = min(
-                (column.encode(cells) == (column.labels or []).index(each) for each in (first, label)), key=np.sum
-            )
+            codes = column.encode(cells)
+            rarer = min(codes == labels.index(first), codes == labels.index(label), key=np.sum)
             advice = "Spell them alike, or name the column in categories= to keep both"
             cells.refuse(rarer, f"and {first!r} and {label!r} are almost the same. {advice}")
 
@@ -157,16 +159,16 @@ def read_table(source: PathLike | Frame, options: TableOptions) -> Table:
 
     columns, observations, next_observations = [], [], []
     most = limits.STATES if len(options.observation) == 1 else _FEW_VALUES  # a lone whole number is a state's
+    most = min(most, max(len(rows) // 10, _FEW_VALUES))
     for name, next_name in zip(options.observation, options.next_observation or options.observation, strict=True):
         before, after = cells[name].part(rows), cells[next_name].part(next_rows)
-        columns.append(
-            column := _column(
-                name, [before, after], name in options.categories, min(most, max(len(rows) // 10, _FEW_VALUES))
-            )
-        )
-        observations.append(codes := column.encode(before))
-        next_observations.append(codes.copy())
-        next_observations[-1][~terminated] = column.encode(after)
+        column = _column(name, [before, after], name in options.categories, most)
+        codes = column.encode(before)
+        next_codes = codes.copy()  # a terminal row keeps its own, which count for nothing
+        next_codes[~terminated] = column.encode(after)
+        columns.append(column)
+        observations.append(codes)
+        next_observations.append(next_codes)
 
     taken, chances = cells[options.action].part(rows), None
     if options.action_probability:

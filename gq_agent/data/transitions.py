@@ -308,8 +308,10 @@ class Transitions:
                 episodes.append((before, episode.actions, episode.rewards, after, episode.terminations, truncated))
         if not episodes:
             raise ValueError("The dataset has no transitions")
-        columns, spec = map_leaves(lambda *parts: np.concatenate(parts), *episodes), dataset.env_spec
-        return cls(*columns + (dataset.observation_space, dataset.action_space, spec and spec.id, spec))  # noqa: RUF005
+        before, actions, rewards, after, ended, cut = map_leaves(lambda *parts: np.concatenate(parts), *episodes)
+        spec = dataset.env_spec
+        origin = dataset.observation_space, dataset.action_space, spec.id if spec else None, spec
+        return cls(before, actions, rewards, after, ended, cut, *origin)
 
 
 def as_transitions(data: object, like: Schema | None, table_options: Options) -> Transitions:

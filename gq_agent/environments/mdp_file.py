@@ -129,7 +129,7 @@ class _Names:
 
 class _Parser:
     def __init__(self, document: Json) -> None:
-        _check_keys(document, "The file", _KEYS, _KEYS[:3])
+        _check_keys(document, "The file", _KEYS, required=("states", "actions", "transitions"))
         self._document = document
         self._states = _Names("state", document["states"], limits.STATES)
         self._actions = _Names("action", document["actions"], limits.ACTIONS)
@@ -154,7 +154,9 @@ class _Parser:
             yield row, where, states, actions
 
     def _require_all(self, given: np.ndarray, what: str) -> None:
-        for state, action in np.argwhere(~given & ~self._terminal[:, None])[:1]:
+        missing = np.argwhere(~given & ~self._terminal[:, None])
+        if len(missing):
+            state, action = missing[0]
             raise ValueError(
                 f"State {list(self._states.numbers)[state]!r}, "
                 f"action {list(self._actions.numbers)[action]!r} has no {what}"

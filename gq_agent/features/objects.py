@@ -157,7 +157,8 @@ class _ObjectLayout(Layout):
                 column = number if number < start else number + end - start
                 valid &= abs(visit.row[column]) <= 1e9
                 level = np.int64(np.rint(visit.row[column] * tables[0][column])) if valid else 0
-                size, others = add(visit, size, _mix(_mix(_OTHER, column), level)), _mix(others, level)
+                size = add(visit, size, _mix(_mix(_OTHER, column), level))
+                others = _mix(others, level)
             for each in range(n_objects):
                 size = add(visit, size, _mix(_mix(_PLACE, visit.index[kinds + each]), visit.index[cells + each]))
 

@@ -82,7 +82,8 @@ class JobResults:
 
     def area(self, metric: str) -> np.ndarray:
         """Each seed's area under the curve, divided by the run's length."""
-        return ((curves := self.curves(metric))[:, 1:] + curves[:, :-1]) @ np.diff(self.steps) / (2 * self.steps[-1])
+        curves = self.curves(metric)
+        return (curves[:, 1:] + curves[:, :-1]) @ np.diff(self.steps) / (2 * self.steps[-1])
 
     def loss(self, metric: str) -> tuple[int, float]:
         """What ranking minimises: the runs that went wrong, then the mean area.

@@ -57,7 +57,8 @@ def run_jobs(
             n_done = 0
             for outcome in on_cluster(batches, scheduler) if scheduler else _on_cores(batches, n_workers):
                 store.add_trials(outcome)
-                show(n_done := n_done + sum(len(trials) for _, trials in outcome))
+                n_done += sum(len(trials) for _, trials in outcome)
+                show(n_done)
         return Results.read(store, path, [job.key for job in jobs], seeds, n_missing)
 
 

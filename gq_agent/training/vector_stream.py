@@ -82,8 +82,9 @@ class VectorStream:
                 break
             if vector.delayed_reset:
                 self._resetting = outcome.ended
-            for back, member in enumerate(reversed(outcome.ended if outcome.infos else ())):
-                actors.weights.amend_episode(back, vector.episode_record(outcome, member))
+            if outcome.infos:
+                for back, member in enumerate(reversed(outcome.ended)):
+                    actors.weights.amend_episode(back, vector.episode_record(outcome, member))
             if on_step:
                 going = on_step(
                     {

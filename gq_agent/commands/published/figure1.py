@@ -9,7 +9,7 @@ import numpy as np
 from gq_agent.commands.published.study import Study, paper_job
 from gq_agent.policies import Softmax
 from gq_agent.reporting import plots
-from gq_agent.reporting.intervals import interval
+from gq_agent.reporting.intervals import Interval, interval
 from gq_agent.reporting.report import Report, Table
 
 SIGMAS = (1, 2, 3, 15, 20)
@@ -47,7 +47,7 @@ def figure1(study: Study) -> Report:
         summary[name] = {
             "mean_by_sigma": dict(zip(SIGMAS, area.mean(axis=1), strict=True)),
             "share_slower": float(np.mean(area[-1] > area[0])),
-            "ratio": type(ratio)(*np.exp(ratio)),
+            "ratio": Interval(*np.exp(ratio)),
             "final_ratio": means[-1, -1] / means[0, -1],
             "share_in_order": float(np.mean((np.diff(area, axis=0) > 0).all(axis=0))),
         }

@@ -51,7 +51,7 @@ def _fitted(means: np.ndarray, bound: float | None) -> Json:
 
 
 def _two_places(value: float) -> str:
-    return f"{round(value, 2) + 0:.2f}"
+    return f"{value:z.2f}"  # z: never "-0.00"
 
 
 def _draw(axes: Axes, title: str, lines: Json) -> None:

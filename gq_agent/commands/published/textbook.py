@@ -27,11 +27,10 @@ def _on_baird(study: Study, algorithm: str, **settings: float) -> tuple[Results,
 
 
 def _draw_weights(axes: Axes, title: str, steps: np.ndarray, thetas: np.ndarray) -> None:
-    for number, weights in enumerate(thetas.T):
-        kind, label = (
-            (0, "θ₁ to θ₆" if number == 0 else None) if number < 6 else (number - 5, "θ₇" if number == 6 else "θ₈")
-        )
-        axes.plot(steps, weights, label=label, **plots.line_style(kind, linewidth=1.2))
+    groups = {"θ₁ to θ₆": thetas[:, :6], "θ₇": thetas[:, 6], "θ₈": thetas[:, 7]}
+    for number, (label, weights) in enumerate(groups.items()):
+        lines = axes.plot(steps, weights, **plots.line_style(number, linewidth=1.2))
+        lines[0].set_label(label)
     axes.set_title(title, fontsize=10)
     plots.label_steps(axes)
 
