@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ARGS ?= --env MDP3
+# Tests start many processes. Without bytecode, each would parse numba and torch afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run docs tutorial test test-bounds lint check-install check-export benchmark benchmark-learning benchmark-peers
 

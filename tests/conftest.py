@@ -1,7 +1,9 @@
 import dataclasses
 import json
 import os
+import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
@@ -25,6 +27,12 @@ for name, earlier in (("Taxi-v4", "Taxi-v3"), ("CliffWalking-v1", "CliffWalking-
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_seeds(monkeypatch):
+    """Agents without a seed still differ from each other, but a test gets the same ones each time that it runs."""
+    monkeypatch.setattr("gq_agent.agents.base.secrets", SimpleNamespace(randbits=random.Random(0).getrandbits))
 
 
 @pytest.fixture

@@ -218,9 +218,12 @@ def test_evaluation_checkpoints_and_early_stopping():
 def test_other_stock_callbacks():
     stop = sb3.StopTrainingOnMaxEpisodes(3)
     every = sb3.EveryNTimesteps(100, sb3.CheckpointCallback(1, "saved", save_vecnormalize=True))
-    agent = GreedyGQAgent(VecNormalize(make_vec_env("MountainCar-v0", 2)), tensorboard_log="logs")
+    agent = GreedyGQAgent(
+        VecNormalize(make_vec_env("MountainCar-v0", 2)), tensorboard_log="logs", behavior_policy="uniform"
+    )
     agent.learn(10**6, sb3.CallbackList([stop, every, sb3.LogEveryNTimesteps(250)]))
-    assert agent.num_timesteps == 1200 and len(list(Path("saved").glob("*.pkl"))) == 12
+    assert agent.num_timesteps == 1200  # a random driver uses all 200 steps of each episode
+    assert len(list(Path("saved").glob("*.pkl"))) == 12
     assert {250, 500, 1200} <= set(scalars("logs/GreedyGQ_1")["train/td_error"])
     patience = sb3.EvalCallback(
         Monitor(make_env("MDP1")),
