@@ -44,7 +44,7 @@ class Boyan(FiniteMDPEnv):
         transitions = np.zeros((13, 1, 13))
         rewards = np.full((13, 1), -3.0)
         transitions[states[2:], 0, states[1:-1]] = transitions[states[2:], 0, states[:-2]] = 0.5
-        transitions[1, 0, 0], rewards[1] = 1.0, -2.0
+        transitions[1, 0, 0], rewards[:2, 0] = 1.0, (0.0, -2.0)
         features = np.maximum(1 - np.abs(states[:, None] - [12, 8, 4, 0]) / 4, 0.0)
         defaults = {"state_features": features, "gamma": 1.0}
         super().__init__(FiniteMDP(transitions, rewards, states == 12, [0], defaults=defaults), render_mode=render_mode)

@@ -66,6 +66,7 @@ class Baird(FiniteMDPEnv):
             "gamma": 0.99,
             "alpha": 0.01,
             "beta": 0.05,
+            "ridge": 0.1,  # for a target network, which diverges with 0.03
             "theta0": np.where(np.arange(15) == 6, 10.0, 1.0),
         }
         mdp = FiniteMDP(baird_transitions(), np.zeros((7, 2)), action_names=("dashed", "solid"), defaults=defaults)

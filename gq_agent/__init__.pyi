@@ -28,6 +28,7 @@ from .features.maps import OneHot as OneHot
 from .features.maps import SubsetTiles as SubsetTiles
 from .features.maps import Tiles as Tiles
 from .policies.builtin import EpsilonGreedy as EpsilonGreedy
+from .policies.builtin import Explorer as Explorer
 from .policies.builtin import Greedy as Greedy
 from .policies.builtin import HeldEpsilonGreedy as HeldEpsilonGreedy
 from .policies.builtin import Mellowmax as Mellowmax

@@ -135,7 +135,7 @@ class LinearDecay(Schedule):
 
 @dataclass(frozen=True)
 class Annealed(LinearDecay):
-    """The default schedule: `LinearDecay` in a first call of `learn`, which keeps learning in later ones.
+    """`LinearDecay` in a first call of `learn`, which keeps learning in later ones.
 
     Each later call falls to `end` again, from a height that shrinks with the steps taken before it. Past the
     plan's end, the rate climbs without a jump to the mean of such a fall, and follows that height down.
@@ -165,6 +165,20 @@ class Annealed(LinearDecay):
             first = self.end + self._height(plan.start, plan) if plan.start else self.start
             return Segment.joining(first, self.end, plan.start, corner)
         return Segment(self.end, 0.0, corner, plan.end)
+
+
+@dataclass(frozen=True)
+class Normalized(Annealed):
+    """An `Annealed` α, divided by the largest ‖φ‖²."""
+
+    name = "normalized"
+
+
+@dataclass(frozen=True)
+class Adaptive(Normalized):
+    """The default α: a `Normalized` one, of which each weight takes a share that falls with use and with noise."""
+
+    name = "adaptive"
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gq_agent.features.encoder import Encoder
-from gq_agent.policies import EpsilonGreedy, Greedy, HeldEpsilonGreedy, Policy
+from gq_agent.policies import EpsilonGreedy, Explorer, Greedy, HeldEpsilonGreedy, Policy
 from gq_agent.policies.choice import AnyPolicy, as_policy, as_target
 from gq_agent.rules import Rule
-from gq_agent.schedules import Annealed, Constant, Schedule, TimesAlpha, as_schedule
+from gq_agent.schedules import Adaptive, Annealed, Constant, Normalized, Schedule, TimesAlpha, as_schedule
 from gq_agent.spaces.actions import Actions
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Json, Options
@@ -23,7 +23,6 @@ from gq_agent.support.notation import from_text, to_text
 
 GUARDED = "guarded"  # stands for β and κ where the guard sets them
 _WIDE_REPLAY = 2.0
-_FULL_STEP_REPLAY = 3.0  # with more, the default α shrinks as its square root
 SAMPLINGS = ("trajectory", "independent")
 # Every agent takes these. One whose rule has no ω ignores the last three.
 COMMON = (
@@ -38,6 +37,7 @@ COMMON = (
     "sampling",
     "replay",
     "centering",
+    "textbook",
     "theta0",
     "alpha",
     "beta",
@@ -45,7 +45,7 @@ COMMON = (
     "omega0",
 )
 _OTHER_NAMES = {"learning_rate": "alpha=", "epsilon": 'behavior_policy="epsilon-greedy:0.1"'}
-_PLAIN = ("trace_decay", "action_masks", "radius", "sampling", "replay", "centering")
+_PLAIN = ("trace_decay", "action_masks", "radius", "sampling", "replay", "centering", "textbook")
 
 
 class Problem(NamedTuple):
@@ -72,12 +72,20 @@ class Settings:
     replay: float
     centering: bool
     allowed: np.ndarray | None  # (S, A): the actions that each state has, where the environment says so
-    guarded: bool
-    adapts_alpha: bool  # whether α is the default, which the guard and the features' norm may lower
+    textbook: bool  # whether there is no bound. The other aids have settings of their own, whose defaults follow this.
+    guarded: bool  # whether the guard sets β and κ
 
     @property
     def alpha(self) -> Schedule:
         return self.rates["alpha"]
+
+    @property
+    def own_steps(self) -> bool:
+        return isinstance(self.alpha, Adaptive)
+
+    @property
+    def divides_by_norm(self) -> bool:
+        return isinstance(self.alpha, Normalized)
 
     @property
     def exploration(self) -> Schedule:
@@ -158,11 +166,12 @@ def _constant(name: str, value: object, default: float) -> float:
     return checks.number(name, value, low=0.0 if default >= 0 else -limits.MAGNITUDE)
 
 
-def _default_behavior(alpha: Schedule, discrete: bool, actions: Actions) -> Policy:
-    kind = HeldEpsilonGreedy if actions.continuous else EpsilonGreedy
-    if isinstance(alpha, Constant):  # a run with no end in view: nothing else may depend on its length
-        return kind(0.1)
-    return kind(Annealed(1.0, 0.2, 0.5) if discrete else Annealed(0.2, 0.01, 0.5))
+def _default_behavior(given: Options, textbook: bool, discrete: bool, actions: Actions) -> Policy:
+    """Each entry of a table must be tried for itself. Features that generalise need less, and gain from good data."""
+    kind = Explorer if not textbook else HeldEpsilonGreedy if actions.continuous else EpsilonGreedy
+    if "alpha" in given and isinstance(as_schedule("alpha", given["alpha"]), Constant):
+        return kind(0.1)  # a run with no end in view: nothing else may depend on its length
+    return kind(Annealed(1.0, 0.2, 0.5) if discrete else Annealed(0.2 if textbook else 0.5, 0.01, 0.5))
 
 
 def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> float:
@@ -174,10 +183,21 @@ def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> fl
     return 1.0 if target is behavior else n_actions
 
 
-def _default_alpha(rule: type[Rule], problem: Problem, amplification: float) -> Schedule:
-    encoder = problem.encoder
-    norm_squared = encoder.largest_norm**2 if encoder.layout.norm_known and encoder.largest_norm else 1.0
-    return Annealed(0.5 * rule.rates["alpha"] / norm_squared / amplification)
+def _default_alpha(rule: type[Rule], textbook: bool, trace_decay: float, amplification: float) -> Schedule:
+    """A new weight may take a whole step, less room for what a trace adds. One step size for all is half of that."""
+    share = rule.rates["alpha"] / amplification
+    return Normalized(0.5 * share) if textbook else Adaptive((1 - trace_decay / 2) * share)
+
+
+def _sets_correction(given: Options) -> bool:
+    return "beta" in given or "regularization" in given
+
+
+def _is_hand_set(rule: type[Rule], given: Options) -> bool:
+    """Whether what the aids would choose is given, as a paper gives it: a guarded correction, or else all step sizes."""
+    if rule.guarded:
+        return _sets_correction(given)
+    return rule.rates.keys() <= given.keys() and not isinstance(as_schedule("alpha", given["alpha"]), Adaptive)
 
 
 def _policies_for_state_values(given: Options, shape: tuple[int | None, int]) -> tuple[AnyPolicy, AnyPolicy]:
@@ -202,34 +222,28 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     )
     replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
     gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
-    amplification = rule.amplification(gamma) * max(replay / _FULL_STEP_REPLAY, 1) ** 0.5
+    textbook = checks.flag("textbook", given.get("textbook", _is_hand_set(rule, given)))
+    amplification = rule.amplification(gamma)
 
     if rule.state_values:
         target, behavior = _policies_for_state_values(given, shape)
-        alpha = _default_alpha(rule, problem, amplification * _largest_ratio(target, behavior, shape[1]))
-        alpha = as_schedule("alpha", given.get("alpha", alpha))
+        amplification *= _largest_ratio(target, behavior, shape[1])
     else:
-        alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, problem, amplification)))
         target = as_target(given.get("target_policy", Greedy()), *shape)
-        behavior = as_policy(
-            "behavior_policy", given.get("behavior_policy", _default_behavior(alpha, discrete, problem.actions)), *shape
-        )
-    alpha.at(0, 1)  # refuses a schedule that is not for α
+        usual = _default_behavior(given, textbook, discrete, problem.actions)
+        behavior = as_policy("behavior_policy", given.get("behavior_policy", usual), *shape)
 
     # Long traces speed up learning near the target policy, and can diverge far from it.
     near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
     default_decay = 0.8 if rule.uses_trace and near_target and not discrete else 0.0
+    trace_decay = checks.number("trace_decay", given.get("trace_decay", default_decay), high=1)
+    alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, textbook, trace_decay, amplification)))
+    alpha.at(0, 1)  # refuses a schedule that is not for α
     others = {name: as_schedule(name, given.get(name, TimesAlpha(share))) for name, share in rule.rates.items()}
-    untuned = not given.keys() & rule.rates.keys()
-    replays = untuned and "replay" not in given and problem.encoder.wide and near_target and _can_replay(rule)
-    can_center = gamma == 1 or problem.encoder.flat(0.0) is not None
-    centers = (
-        "alpha" not in given
-        and can_center
-        and "theta0" not in given
-        and "radius" not in given
-        and not (rule.revisit or rule.state_values)
-    )
+    aided = isinstance(alpha, Adaptive)
+    replays = aided and "replay" not in given and problem.encoder.wide and near_target and _can_replay(rule)
+    can_center = gamma == 1 or problem.encoder.can_shift
+    centers = aided and can_center and given.get("radius") is None and not rule.revisit
     settings = Settings(
         rule,
         target,
@@ -237,15 +251,15 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         gamma,
         others | {"alpha": alpha},
         {name: _constant(name, given.get(name, default), default) for name, default in rule.constants.items()},
-        checks.number("trace_decay", given.get("trace_decay", default_decay), high=1),
+        trace_decay,
         checks.flag("action_masks", given.get("action_masks", False)),
         checks.number("radius", given["radius"], 1e-30) if given.get("radius") is not None else None,
         given.get("sampling", SAMPLINGS[0]),
         _WIDE_REPLAY if replays else replay,
         checks.flag("centering", given.get("centering", centers)),
         given.get("allowed_actions"),
-        guarded=rule.guarded and not {"beta", "regularization"} & given.keys(),
-        adapts_alpha="alpha" not in given,
+        textbook,
+        guarded=rule.guarded and not textbook and not _sets_correction(given),
     )
     _check_together(settings, problem)
     return settings
@@ -257,7 +271,7 @@ def _check_together(settings: Settings, problem: Problem) -> None:
         raise ValueError(f"Unknown sampling {settings.sampling!r}. {checks.suggestion(settings.sampling, SAMPLINGS)}")
     if settings.trace_decay and not rule.uses_trace:
         raise ValueError(f"{rule.name} has no trace, so trace_decay must be 0")
-    if settings.centering and settings.gamma < 1 and problem.encoder.flat(0.0) is None:
+    if settings.centering and settings.gamma < 1 and not problem.encoder.can_shift:
         raise ValueError("With gamma below 1, centering needs built-in features, which can add the same to every value")
     if settings.replay and not _can_replay(rule):
         raise ValueError(f"{rule.name} cannot learn from replayed transitions, so replay must be 0")

@@ -160,3 +160,26 @@ def predict(name, steps, x, ratios, theta, gamma, alpha, beta, trace_decay, regu
         if terminated or truncated:
             trace, followon = 0 * trace, 0.0
     return theta, omega
+
+
+def default_agent(transitions, phi, n_weights, gamma, alpha):
+    """θ and ω of Greedy-GQ with the bound, each weight's own step size and the light correction, for λ = 0."""
+    theta, omega, uses, recent, squares = np.zeros((5, n_weights))
+    shares, going_on, ending = np.ones(n_weights), [0.0], [0.0]
+    largest_norm = max(np.square(phi(step[0])).sum(axis=1).max() for step in transitions)
+    for state, action, reward, after, terminated, _ in transitions:
+        here, there, discount = phi(state)[action], phi(after), 0.0 if terminated else gamma
+        (ending if terminated else going_on).append(reward)
+        low, high = (side(going_on) / (1 - gamma) + side(ending) for side in (min, max))
+        value, slope, _ = target(there @ theta, "greedy")
+        delta, unbounded = (reward + discount * each - here @ theta for each in (np.clip(value, low, high), value))
+        rate = alpha / largest_norm
+        theta = theta + rate * shares * (delta * here - discount * (omega @ here) * (slope @ there))
+        omega = (1 - rate / 30) * omega + rate / 30 * shares * (unbounded - omega @ here) * here
+
+        use = here**2 / largest_norm
+        uses += use
+        recent += use * 10 / (30 + uses) * (delta * np.sign(here) - recent)
+        squares += use * delta**2
+        shares = np.minimum(30 / (30 + uses) + 2 * recent**2 / np.maximum(squares / (30 + uses), 1e-300), 1)
+    return theta, omega

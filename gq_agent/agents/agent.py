@@ -41,7 +41,7 @@ class Agent(BaseAgent):
         behavior_policy: The policy to act by, in any of those forms.
         gamma: The discount γ.
         alpha: θ's step size: a number, a schedule, or a function of the share of the run that remains.
-        beta: ω's step size, likewise. Giving it, or `regularization`, turns the guard off.
+        beta: ω's step size, likewise. The guard sets it, unless you give it or `regularization`.
         trace_decay: λ.
         regularization: κ, by which ω shrinks. Above 0, Greedy-GQ is QRC.
         theta0: The first θ: a vector, or one number for every weight.
@@ -51,12 +51,15 @@ class Agent(BaseAgent):
         verbose: 1 prints the settings and each logged point.
         action_masks: Whether `learn` honours `info["action_mask"]` and the environment's `action_masks()`.
         algorithm: A rule's name, such as "sarsa", or a `Rule` of your own. By default "greedy-gq".
+        textbook: Whether to run the rule as published: with no bound, and by default with one step size for all
+            weights, ε-greedy behaviour, no centring and no replay. It is the default where all step sizes are given,
+            or Greedy-GQ's `beta` or `regularization`.
         radius: After each update, project θ and ω onto the ball of this radius.
         sampling: "independent" draws each transition afresh from the behaviour policy's long-run distribution,
             in place of following a "trajectory". It needs a known model.
         replay: Replayed updates for each step of the environment. 0 turns replay off.
-        centering: Whether to centre rewards for as long as no episode has terminated. With γ = 1, the agent then
-            maximises the average reward.
+        centering: Whether the error that all values share moves them together. With γ = 1, the agent then
+            maximises the average reward until an episode terminates.
         action_levels: How many values each dimension of a continuous action is cut into.
         device: Ignored: there is only the CPU.
         **rule_settings: The rule's own rates and constants, such as `batch_size`.
@@ -87,6 +90,7 @@ class Agent(BaseAgent):
         action_masks: bool | None = None,
         *,
         algorithm: RuleLike | None = None,
+        textbook: bool | None = None,
         radius: float | None = None,
         sampling: str | None = None,
         replay: float | None = None,
@@ -107,6 +111,7 @@ class Agent(BaseAgent):
             "theta0": theta0,
             "omega0": omega0,
             "action_masks": action_masks,
+            "textbook": textbook,
             "radius": radius,
             "sampling": sampling,
             "replay": replay,
@@ -209,7 +214,7 @@ class Agent(BaseAgent):
 class GreedyGQAgent(Agent):
     """An `Agent` that runs Greedy-GQ (Maei et al. 2010; Wang and Zou 2020).
 
-    With neither `beta` nor `regularization`, a guard brings in the correction only when values stray.
+    With neither `beta` nor `regularization`, its correction is light until values keep overshooting their bound.
     """
 
     @classmethod

@@ -15,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gq_agent.engine.guard import describe_stage
+from gq_agent.engine.guard import describe_correction
 from gq_agent.engine.status import EPISODE_WINDOW
 from gq_agent.environments.kinds import AnyEnv, is_vector, vec_normalize
 from gq_agent.environments.making import EnvLike, make_env
@@ -39,8 +39,8 @@ _STOPPING = 2  # a purpose of `AgentState.rng`
 
 
 class GuardReport(NamedTuple):
-    stage: int  # how many times values have passed what the rewards allow, and been answered
-    rule: str  # what runs at this stage, in words
+    stage: int  # 0 while the correction is light; 1 once values have kept overshooting the bound
+    rule: str  # the correction at this stage, in words
 
 
 class _Constructor(classmethod):
@@ -130,7 +130,6 @@ class BaseAgent:
         state = self._learner.state
         state.weights.assign("theta", checks.finite_array("theta", value, self.theta.shape))
         state.weights.allow_present_values(state.linear.encoder)
-        state.weights.centering["started"] = 1  # so that centring keeps these weights
 
     @property
     def omega(self) -> np.ndarray:
@@ -175,7 +174,7 @@ class BaseAgent:
         """r̄, the target policy's reward a step, if γ is 1 and the task has not been seen to end. Else None."""
         state = self._learner.state
         endless = state.settings.centering and state.settings.gamma == 1 and not state.weights.guard["terminations"]
-        return float(state.weights.centering["rate"]) if endless else None
+        return float(state.weights.centering["average_reward"]) if endless else None
 
     @property
     def settings(self) -> Json:
@@ -184,15 +183,15 @@ class BaseAgent:
 
     @property
     def diverged(self) -> bool:
-        """Whether learning has lately met values well beyond what the rewards allow, with no guard to answer them."""
+        """Whether learning has lately met values well beyond what the rewards allow."""
         return self._learner.state.weights.diverged
 
     @property
     def guard(self) -> GuardReport | None:
-        """The guard's stage, or None if there is no guard."""
+        """How strong the guard has made the correction, or None if it does not set β and κ."""
         state = self._learner.state
-        stage, halvings = int(state.weights.guard["stage"]), int(state.weights.guard["halvings"])
-        return GuardReport(stage + halvings, describe_stage(stage, halvings)) if state.settings.guarded else None
+        full = state.weights.fully_corrected
+        return GuardReport(int(full), describe_correction(full)) if state.settings.guarded else None
 
     def trouble(self) -> str | None:
         """What has gone wrong with learning, in words: divergence, or features that hold no solution. Else None."""

@@ -159,7 +159,8 @@ def compare(
     """Run algorithms side by side. Given several values of --alpha, each algorithm is tuned first.
 
     Args:
-        algo: Any that train takes, or dqn. By default greedy-gq, q-learning and qrc.
+        algo: Any that train takes, or dqn; with textbook- in front, a rule runs as published. By default greedy-gq,
+            textbook-greedy-gq and q-learning.
     """
     from gq_agent.commands.compare import compare
 

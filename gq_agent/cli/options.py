@@ -88,13 +88,13 @@ class AgentOptions:
     target_policy: Many = None
     """greedy, epsilon-greedy:EPSILON, softmax:SIGMA or mellowmax:TAU; or a fixed policy to evaluate, as below."""
     behavior_policy: Many = None
-    """One of those; uniform; probabilities such as 0.3,0.7; or an (S, A) array in a .npy file."""
+    """One of those; explorer:EPSILON; uniform; probabilities such as 0.3,0.7; or an (S, A) array in a .npy file."""
     gamma: Many = None
     """The discount γ."""
     alpha: Many = None
     """θ's step size: a number, linear:START[:END[:FRACTION]], horizon:A for T^-A, or power:A for (1+t)^-A."""
     beta: Many = None
-    """ω's step size, likewise. Giving it, or κ, turns the guard off."""
+    """ω's step size, likewise. The guard sets it, unless you give it or κ."""
     trace_decay: Many = None
     """λ, from 0 to 1."""
     regularization: Many = None
@@ -106,15 +106,17 @@ class AgentOptions:
     replay: Many = None
     """Replayed updates for each step."""
     centering: Many = None
-    """true or false: whether to centre rewards until an episode terminates."""
+    """true or false: whether the error that all values share moves them together."""
     action_levels: Many = None
-    """How many values each dimension of a continuous action is cut into."""
+    """How many values each dimension of a Box action is cut into."""
     radius: Many = None
     """Project θ and ω onto the ball of this radius."""
     sampling: Many = None
     """trajectory, or independent."""
     rule_option: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
     """One of the rule's own settings, such as batch_size=20. May be repeated."""
+    textbook: bool = False
+    """Run the rule as published: no bound, step size for each weight, explorer, centring or replay."""
     action_masks: bool = False
     """Honour the environment's action masks."""
 

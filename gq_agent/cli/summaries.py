@@ -79,8 +79,8 @@ def _of_updates(summary: Json) -> list[str]:
     if fit := summary["fit"]:
         lines.append(f"Method: {fit['iterations']:,} passes of the update rule over the data.")
     if guard := summary["guard"]:
-        why = "strayed, so the rule is now" if guard["stage"] else "stayed in range, so the rule was"
-        lines.append(f"Guard: stage {guard['stage']}; values {why} {guard['rule']}.")
+        why = "kept overshooting their bound" if guard["stage"] else "stayed near what the rewards allow"
+        lines.append(f"Guard: stage {guard['stage']}; values {why}, so the correction is {guard['rule']}.")
     if summary["average_reward"] is not None:
         lines.append(
             f"No episode terminated, and γ = 1: the average reward a step is about {summary['average_reward']:.4g}."

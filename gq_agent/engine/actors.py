@@ -16,7 +16,7 @@ from gq_agent.engine.traces import capacity
 from gq_agent.engine.weights import norm
 from gq_agent.engine.workspace import PolicyKind, Spec, Workspace
 from gq_agent.features.linear import LinearQ
-from gq_agent.policies import Policy
+from gq_agent.policies import Explorer, Policy
 from gq_agent.policies.choice import AnyPolicy
 from gq_agent.schedules import NEVER
 from gq_agent.spaces.masks import as_masks
@@ -50,8 +50,10 @@ def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool
         traced=traced,
         masks_supplied=masks_supplied,
         masks_by_state=settings.allowed is not None,
+        bounded=not settings.textbook,
         guarded=settings.guarded,
-        adapts_alpha=settings.adapts_alpha,
+        own_steps=settings.own_steps,
+        divides_by_norm=settings.divides_by_norm,
         centered=settings.centering and not logged,
         projected=settings.radius is not None,
         sampled=True,
@@ -59,7 +61,7 @@ def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool
         replayed=replayed,
         uncut=replayed
         and linear.encoder.wide
-        and "behavior_policy" in state.defaulted
+        and isinstance(behavior, Explorer)
         and isinstance(settings.target_policy, Policy),
         kept_type="u1" if linear.reader.fits_bytes and layout.SUPPLIED not in kinds else "f8",
     )
@@ -115,16 +117,20 @@ class Actors:
         actors["visit"], actors["visit_sum"] = 2 * np.arange(n_actors), 4 * np.arange(n_actors) + 1
         n_active = linear.layout.n_active * len(linear.heads)
         self.sample_size = min(max(_SAMPLE_ENTRIES // n_active, 256), 8192)
-        room = capacity(linear.encoder.n_weights, n_active, settings.gamma * settings.trace_decay, n_actors)
+        decay = 1.0 if settings.rule.has_own_trace() else settings.gamma * settings.trace_decay
+        room = capacity(linear.encoder.n_weights, n_active, decay, n_actors)
         self.weights.rings["sample_from"] = NEVER
+        self.weights.make_room(spec.tracks_usage, spec.explores)
         self.workspace = Workspace(
             self.weights.status_array,
             self.weights.stored,
+            self.weights.usage,
+            self.weights.novelty,
             linear.encoder.tables,
             _fixed_tables(state, linear),
             actors,
             np.zeros(2 * n_actors + 2, spec.visit_type),
-            np.zeros((n_actors, room if spec.traced else 0), layout.TRACE),  # zeros cost only what is written
+            np.zeros((n_actors, room if spec.keeps_trace else 0), layout.TRACE),  # zeros cost only what is written
             np.zeros((2 * n_actors, row.width)),
             np.zeros(1, spec.transition_type),
             state.survey.rows if state.survey else np.zeros((1, row.n_values)),
@@ -205,7 +211,7 @@ class Actors:
                 checks.count("The saved action", each, 0, self.row.n_actions - 1) for each in saved["committed"].flat
             ]
             self.workspace.visits["action"][actor["visit"]], actor["committed"] = choices, 1
-        if self.spec.traced:
+        if self.spec.keeps_trace:
             indices = saved["trace_index"].astype(np.int64).ravel()
             if len(np.intersect1d(indices, np.arange(len(self.weights.theta)))) != len(indices):
                 raise ValueError("The saved trace is damaged")
@@ -233,7 +239,7 @@ class Actors:
             )
         if fault == layout.NO_ACTION:
             return ValueError(f"At step {step:,} the action mask allows no action that the behaviour policy takes")
-        self.weights.guard["unanswered_at"] = self.weights.clock["updates"]
+        self.weights.guard["diverged_at"] = self.weights.clock["updates"]
         advice = "Lower " + " or ".join(f"{name} (now {self.state.rate(name):.3g})" for name in settings.rates)
         if "omega" in settings.rule.vectors:
             advice += ", or scale the features to norm 1"

@@ -61,7 +61,7 @@ class ChoosingCode(NamedTuple):
     behavior: Compiled  # (work, visit, q, out): writes b(·|s)
     target: Compiled  # (work, visit, q, out): writes π(·|s)
     backup: Compiled  # (work, visit, q, out): writes ∂V̄/∂q and returns V̄
-    choose: Compiled  # (work, visit, q, draw position): sets the visit's action; False if none can be taken
+    choose: Compiled  # (work, actor, visit, q, draw position): sets the visit's action; False if none can be taken
 
 
 def _target_code(spec: Spec) -> tuple[Compiled, Compiled]:
@@ -110,7 +110,7 @@ def choosing_code(spec: Spec) -> ChoosingCode:
     sample = head_sampler(spec.heads, isinstance(spec.behavior, type))
 
     @inline
-    def choose(work: Workspace, visit: Record, q: Scratch, position: int) -> bool:
+    def choose(work: Workspace, actor: int, visit: Record, q: Scratch, position: int) -> bool:
         chances = scratch(n_actions)
         behavior(work, visit, q, chances)
         return sample(chances, position, visit.action)

@@ -48,13 +48,39 @@ class Shared(NamedTuple):
     time_limit: int
 
 
+class Arrays(NamedTuple):
+    """The large parts of the runs' `Workspace`s, with a row for each run."""
+
+    vectors: np.ndarray
+    usage: np.ndarray
+    novelty: np.ndarray
+    traces: np.ndarray
+
+
 @inline
-def _workspace(member: Record, shared: Shared, vectors: np.ndarray, traces: Native) -> Workspace:
+def _workspace(member: Record, shared: Shared, own: Arrays) -> Workspace:
     unused: Native = None  # a member has no inbox and no rings
-    status, actors, visits = member.status, member.actors, member.visits
     return Workspace(
-        status, vectors, shared.tables, shared.fixed, actors, visits, traces, unused, unused, unused, unused
+        member.status,
+        own.vectors,
+        own.usage,
+        own.novelty,
+        shared.tables,
+        shared.fixed,
+        member.actors,
+        member.visits,
+        own.traces,
+        unused,
+        unused,
+        unused,
+        unused,
     )
+
+
+@inline
+def _lane_workspace(member: Record, shared: Shared) -> Workspace:
+    unused: Native = None
+    return _workspace(member, shared, Arrays(member.vectors, unused, unused, unused))
 
 
 @inline
@@ -65,16 +91,17 @@ def _simulation(world: Record, shared: Shared) -> Simulation:
 
 @kernel
 def in_turn(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compiled:
-    """One run after another. `vectors` and `traces` have a row for each."""
+    """One run after another."""
     advance = fused_steps(spec, simulator)
 
-    def run(
-        members: np.ndarray, worlds: np.ndarray, shared: Shared, vectors: np.ndarray, traces: np.ndarray, n_steps: int
-    ) -> None:
+    def run(members: np.ndarray, worlds: np.ndarray, shared: Shared, arrays: Arrays, n_steps: int) -> None:
         for number in range(len(members)):
             member, world = members[number], worlds[number]
             if not member.fault:
-                work = by_reference(_workspace(member, by_reference(shared), vectors[number], traces[number]))
+                own = Arrays(
+                    arrays.vectors[number], arrays.usage[number], arrays.novelty[number], arrays.traces[number]
+                )
+                work = by_reference(_workspace(member, by_reference(shared), own))
                 simulation = by_reference(_simulation(world, by_reference(shared)))
                 member.fault = advance(work, simulation, shared.time_limit, n_steps)
 
@@ -110,14 +137,14 @@ def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, Compiled, Comp
         member.actors[0].visit = 0
         member.status[0].in_haste = in_haste
         member.status[0].needs_detour = False
-        return _workspace(member, shared, member.vectors, None)
+        return _lane_workspace(member, shared)
 
     @inline
     def look(member: Record, lane: int, shared: Shared, world: Record, side: int) -> bool:
         state, parameters, _, observation = _simulation(world, shared)
         observe(state, parameters, observation)
         member.visits[side].row[0] = observation[0]
-        fault = see(by_reference(_workspace(member, shared, member.vectors, None)), side, False)
+        fault = see(by_reference(_lane_workspace(member, shared)), side, False)
         if fault:
             member.fault = fault
         return True

@@ -1,133 +1,102 @@
-"""The guard: it knows what values the rewards allow, and brings in Greedy-GQ's correction when they are passed.
+"""The guard: one bound on the values that learning bootstraps from, which is what the rewards seen so far allow.
 
-The correction keeps learning bounded, but slows it. So a guarded agent starts without it, as Q-learning. When a
-value leaves the allowed range, θ is scaled back, ω is cleared, and the agent climbs one of `STAGES`. The last is
-Algorithm 1; from there, each alarm halves the step sizes, if they are the defaults. In a table, where only noise
-can inflate values, that is the only answer. An agent with no guard, or with nothing left to try, notes the alarm,
-and counts as diverged.
+The bound keeps values finite, but where features would diverge it only pins them at its edge. So once values have
+kept overshooting it, a guarded rule gets its correction at full strength, which descends J.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
 
-import numpy as np
+from gq_agent.compiler.intrinsics import rarely
+from gq_agent.compiler.jit import Compiled, Record, inline, once, standalone
+from gq_agent.rules import Rule
 
-from gq_agent.compiler.jit import Compiled, Record, inline, once
-from gq_agent.engine.choosing import scheduled
-from gq_agent.engine.workspace import Workspace
-
-
-class Stage(NamedTuple):
-    beta_share: float  # β / α
-    regularization: float  # κ
-    rule: str
-
-
-STAGES = (
-    Stage(0.0, 0.0, "Q-learning, with no correction"),
-    Stage(0.1, 0.1, "QRC, with β = α / 10 and κ = 0.1"),
-    Stage(0.3, 0.003, "QRC, with β = 0.3 α and κ = 0.003"),
-    Stage(1.0, 0.0, "Greedy-GQ, with β = α"),
-)
-_SETTINGS = np.array([stage[:2] for stage in STAGES])
-_ALPHA, _BETA = 0, 1
-
-# Features overshoot, and large steps overshoot more. So a value may pass the range by the largest reward, plus
-# a share of the largest value allowed: SLACK, and STEP_SLACK more for each unit of α‖φ‖².
-SLACK, STEP_SLACK = 0.4, 6.0
-_SHORTEST_HORIZON = 1_000  # where γ is about 1, returns may add up this many rewards, or two mean episodes' worth
-_END_NOISE = 16  # the largest mean δ² that ends may cause at the full step size, in squared rewards
-_GRACE = 100  # updates after a climb, in which further alarms only scale θ back
-_SCALE_BACK = 0.35  # of the range's edge, for the value that raised the alarm
-_DOUBT = 2  # a value must be this far out to count as divergence: an alarm costs little, but a verdict must be sure
+LIGHT_BETA_SHARE, LIGHT_REGULARIZATION = 1 / 30, 1.0  # a stronger correction made stable problems less accurate
+_OVERSHOOT = 0.1  # of the largest value allowed. Features that hold a solution pass it by more only in short bursts.
+_OVERSHOOTS = 100  # within about a `LONG_HORIZON` of updates, after which the correction has its full strength
+_IDLING_COST = 0.01  # the share of a value that a whole mean episode of unpaid steps loses, where γ = 1
+_DIVERGED = 4.0  # times the largest value allowed: far enough out for a verdict to be sure
+LONG_HORIZON = 1_000  # steps. With next to no discount, a return may add up this many rewards, or two episodes' worth.
 
 
-def describe_stage(stage: int, halvings: int) -> str:
-    return STAGES[stage].rule + (f"; step sizes divided by {2**halvings:,}" if halvings else "")
+def describe_correction(full: bool) -> str:
+    return "at full strength: β = (1 − γλ) α and κ = 0" if full else "light: β = α / 30 and κ = 1"
+
+
+@standalone
+def full_beta_share(gamma: float, trace_decay: float) -> float:
+    """β = α, over what a trace adds up to: ω would diverge under a longer step."""
+    return 1.0 - gamma * trace_decay
 
 
 @inline
-def _find_range(status: Record) -> float:
-    """Set the range for a step size of 0, and return the further slack that the present one earns."""
-    guard, knobs, rewards = status.guard, status.knobs, status.guard.rewards
-    # Halved steps diverge slowly. So while there is still a stage to climb, they get no benefit of the doubt.
-    shortest = 1 if guard.halvings > 0 and guard.stage < knobs.last_stage else _SHORTEST_HORIZON
-    horizon = max(shortest, 2.0 * status.clock.updates / max(guard.terminations, 1))
-    horizon = min(horizon, 1.0 / (1.0 - knobs.gamma))
-    low = min(rewards[0, 0] * horizon + rewards[1, 0], -guard.first_values)
-    high = max(rewards[0, 1] * horizon + rewards[1, 1], guard.first_values)
-    largest = max(high, -low)
-    slack = SLACK * largest + max(-rewards[0, 0], -rewards[1, 0], rewards[0, 1], rewards[1, 1])
-    guard.low, guard.high = low - slack, high + slack
-    step = scheduled(status, _ALPHA) * knobs.factors[_ALPHA] * max(knobs.norm_squared, guard.norm_squared)
-    return STEP_SLACK * min(step, 0.5) * largest
+def find_bounds(status: Record) -> None:
+    """Each side comes from its own rewards, so a penalty never raises the ceiling."""
+    guard = status.guard
+    horizon = max(LONG_HORIZON, 2.0 * status.clock.updates / max(guard.terminations, 1))
+    horizon = min(horizon, 1.0 / (1.0 - status.knobs.gamma))
+    guard.low = min(guard.least_reward * horizon + guard.least_last_reward, -guard.first_values)
+    guard.high = max(guard.largest_reward * horizon + guard.largest_last_reward, guard.first_values)
 
 
 @inline
 def note_reward(status: Record, reward: float, terminated: bool) -> None:
-    """Widen the range of rewards. The range of values follows at the next alarm."""
-    seen = status.guard.rewards
-    for kind in range(2):  # not `seen[terminated]`: a computed index would keep the status out of vector lanes
-        counted = reward if kind == terminated else 0.0
-        seen[kind, 0], seen[kind, 1] = min(seen[kind, 0], counted), max(seen[kind, 1], counted)
-
-
-@inline
-def _climb(status: Record, to_next_stage: bool) -> None:
-    """Bring in more of the correction, or else halve the step sizes."""
-    guard, knobs = status.guard, status.knobs
-    guard.climbed_at = status.clock.updates
-    if to_next_stage and guard.stage < knobs.last_stage:
-        guard.stage += 1
+    """Widen the range of rewards. The bounds follow when a value next passes them."""
+    guard = status.guard
+    if terminated:
+        guard.least_last_reward = min(guard.least_last_reward, reward)
+        guard.largest_last_reward = max(guard.largest_last_reward, reward)
     else:
-        guard.halvings += 1
-        knobs.factors[_ALPHA] /= 2
-    knobs.factors[_BETA] = _SETTINGS[guard.stage, 0] * knobs.factors[_ALPHA]
-    knobs.constants[0] = _SETTINGS[guard.stage, 1]
+        guard.least_reward = min(guard.least_reward, reward)
+        guard.largest_reward = max(guard.largest_reward, reward)
 
 
 @inline
-def note_end(status: Record, reward: float, delta: float) -> None:
-    """With next to no discount, answer episodes that end so unforeseeably that their noise would inflate the values.
+def bounded(status: Record, value: float) -> float:
+    guard = status.guard
+    if rarely(not guard.low <= value <= guard.high):
+        find_bounds(status)
+        return min(max(value, guard.low), guard.high)
+    return value
 
-    An end that comes by chance has a δ as large as Q. The max over values that this has shaken is too high, by about
-    √(α · mean δ²) a step, which must stay small beside a reward.
-    """
-    guard, seen = status.guard, status.guard.rewards
-    if status.knobs.gamma >= 1 - 1 / _SHORTEST_HORIZON:
-        gain = max(seen[0, 1], seen[1, 1], guard.first_values)
-        penalty = max(-seen[0, 0], -seen[1, 0])
-        in_table = status.knobs.last_stage == 0
-        if in_table and delta < 0 < gain:
-            penalty = -reward  # a table's high values are sums of gains, which a penalty elsewhere must not dwarf
-        size = max(gain, penalty)
-        mean_length = (status.clock.updates + 1) / (guard.terminations + 1)
-        if delta * delta > _END_NOISE * size * size * mean_length * (1 << min(guard.halvings, 60)):
-            _climb(status, False)
-            guard.low = guard.high = 0.0  # so that the range is worked out again
+
+@inline
+def discount_of(status: Record, reward: float) -> float:
+    """γ; but with γ = 1, a loop that pays nothing would be worth as much as the best way out, and never be left."""
+    if rarely(status.knobs.gamma == 1.0 and reward == 0.0):
+        return 1.0 - _IDLING_COST * status.guard.terminations / (status.clock.updates + 1)
+    return status.knobs.gamma
+
+
+@inline
+def far_out(guard: Record, value: float) -> bool:
+    return not abs(value) <= _DIVERGED * max(guard.high, -guard.low)
+
+
+@inline
+def note_divergence(status: Record, value: float) -> None:
+    """`value` is `far_out` of the bounds as they were last worked out."""
+    find_bounds(status)
+    if far_out(status.guard, value):
+        status.guard.diverged_at, status.guard.diverged_value = status.clock.updates, value
 
 
 @once
-def alarm_code(guarded: bool, adapts_alpha: bool) -> Compiled:
-    @inline
-    def alarm(work: Workspace, value: float, target: float) -> None:
-        """A value, or the target that it moved towards, is outside the range as it was last worked out."""
-        status = work.status[0]
-        guard = status.guard
-        slack = _find_range(status)
-        low, high = guard.low - slack, guard.high + slack
-        worst = value if low <= target <= high else target
-        if low <= worst <= high:
-            return
-        if guarded and (adapts_alpha or guard.stage < status.knobs.last_stage):
-            factor = _SCALE_BACK * (guard.high if worst > 0 else guard.low) / worst
-            for index in range(work.vectors.shape[1]):
-                work.vectors[0, index] *= factor
-                work.vectors[1, index] = 0.0
-            if guard.stage + guard.halvings == 0 or status.clock.updates - guard.climbed_at >= _GRACE:
-                _climb(status, True)
-        elif not guard.low * _DOUBT - slack <= worst <= guard.high * _DOUBT + slack:
-            guard.unanswered_at, guard.unanswered_value = status.clock.updates, worst
+def overshoot_counter(rule: type[Rule]) -> Compiled:
+    """(status, excess): note how far V̄(s′) was past the bound."""
+    alpha, beta = list(rule.rates).index("alpha"), list(rule.rates).index("beta")
+    regularization = list(rule.constants).index("regularization")
 
-    return alarm
+    @inline
+    def count_overshoot(status: Record, excess: float) -> None:
+        guard, knobs = status.guard, status.knobs
+        if rarely(abs(excess) > _OVERSHOOT * max(guard.high, -guard.low)) and not guard.stage:
+            fading = math.exp((guard.overshot_at - status.clock.updates) / LONG_HORIZON)
+            guard.overshoots, guard.overshot_at = guard.overshoots * fading + 1.0, status.clock.updates
+            if guard.overshoots >= _OVERSHOOTS:
+                guard.stage = 1
+                knobs.factors[beta] = knobs.factors[alpha] * full_beta_share(knobs.gamma, knobs.trace_decay)
+                knobs.constants[regularization] = 0.0
+
+    return count_overshoot

@@ -14,6 +14,7 @@ from gq_agent.engine.update import update_code
 from gq_agent.engine.workspace import DIVERGED, Spec, Workspace
 
 STRETCH = 32  # the steps of each actor that one backward pass covers
+_RECENCY = 3  # a stretch's age is a uniform draw to this power: coarse features fit old behaviour at the new one's cost
 _BUFFER_STREAM = 2**60  # how far these random numbers lie from those for acting
 
 
@@ -29,6 +30,7 @@ def ring_writer(row_width: int, n_heads: int) -> Compiled:
         for head in range(n_heads):
             kept.action[head] = before.action[head]
         kept.reward, kept.terminated, kept.lane = reward, terminated, actor
+        kept.on_policy, kept.newness = work.actors[actor].on_policy, work.actors[actor].newness
         kept.first = work.actors[actor].episode_length == 0
 
     return remember
@@ -61,10 +63,11 @@ def _relearning_code(spec: Spec) -> Compiled:
         for head in range(n_heads):
             before.action[head] = min(kept.action[head], n_actions - 1)
         prepare(work, before, q)
+        work.actors[0].newness = kept.newness
         for head in range(n_heads):
             value += q[before.action[head]] / n_heads
         here, there = np.uint32(first + side), np.uint32(first + (side ^ 1))
-        return value + update(work, 0, here, q, kept.reward, there, kept.terminated, True, later_return)
+        return value + update(work, 0, here, q, kept.reward, there, kept.terminated, True, later_return, False)
 
     return relearn
 
@@ -85,7 +88,7 @@ def _batch_code(spec: Spec) -> Compiled:
 
 
 def _replay_code(spec: Spec) -> Compiled:
-    relearn, n_heads = _relearning_code(spec), len(spec.heads)
+    relearn = _relearning_code(spec)
 
     @inline
     def go_backwards(work: Workspace, newest: int, oldest: int) -> int:
@@ -96,8 +99,7 @@ def _replay_code(spec: Spec) -> Compiled:
         for count in range(newest, oldest - 1, -1):
             kept = work.buffer[count % len(work.buffer)]
             actor = work.actors[kept.lane % n_actors]
-            for head in range(n_heads):  # a′, for a return that is cut
-                work.visits[len(work.visits) - 2 + (side ^ 1)].action[head] = work.buffer[actor.later_slot].action[head]
+            work.actors[0].on_policy = work.buffer[actor.later_slot].on_policy
             target = relearn(work, kept, side, next_is_seen, actor.later_return)
             if math.isnan(target):
                 return DIVERGED
@@ -117,10 +119,10 @@ def _replay_code(spec: Spec) -> Compiled:
         oldest, passes = max(rings.buffered - len(work.buffer), 0), int(rings.replay_owed)
         rings.replay_owed -= passes
         for which in range(passes):
-            # A stretch may hang over either end of the buffer, so that every transition is as likely.
-            newest = (
-                oldest + _draw(status, which, rings.buffered - oldest + length - 1) if which else rings.buffered - 1
-            )
+            # A stretch may hang over either end of the buffer, so that the transitions there get their turn too.
+            span = rings.buffered - oldest + length - 1
+            age = int((_draw(status, which, span) / span) ** _RECENCY * span)
+            newest = oldest + span - 1 - age if which else rings.buffered - 1
             if go_backwards(work, min(newest, rings.buffered - 1), max(newest - length + 1, oldest)):
                 return DIVERGED
         return 0

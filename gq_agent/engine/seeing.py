@@ -8,7 +8,8 @@ from typing import NamedTuple
 from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.engine.choosing import state_of
-from gq_agent.engine.update import theta_of, value_writer
+from gq_agent.engine.update import theta_of
+from gq_agent.engine.vectors import value_writer
 from gq_agent.engine.workspace import ALLOWED, BAD_OBSERVATION, NO_ACTION, Spec, Workspace
 from gq_agent.features.encoder import feature_code
 
@@ -24,21 +25,20 @@ class SeeingCode(NamedTuple):
 def _norm_watcher(spec: Spec) -> Compiled:
     entry = feature_code(spec.layout).entry
     count = feature_code(spec.layout).n_active
-    n_rates = len(spec.rule.rates)
+    n_rates, divides = len(spec.rule.rates), spec.divides_by_norm
 
     @inline
     def watch_norm(work: Workspace, visit: Record) -> None:
-        """Keep the default step sizes divided by the largest ‖φ‖² so far."""
-        guard = work.status[0].guard
-        factors = work.status[0].knobs.factors
+        """Keep the largest ‖φ‖² so far, and the step sizes that are divided by it."""
+        knobs = work.status[0].knobs
         squared = 0.0
         for k in range(count(visit)):
             squared += entry(work.tables, visit, 0, k)[1] ** 2
-        if squared > guard.norm_squared:
+        if squared > knobs.norm_squared:
             for which in range(n_rates):
-                if work.status[0].knobs.follows_alpha[which]:
-                    factors[which] *= (guard.norm_squared or 1.0) / squared
-            guard.norm_squared = squared
+                if divides and knobs.follows_alpha[which]:
+                    knobs.factors[which] *= (knobs.norm_squared or 1.0) / squared
+            knobs.norm_squared = squared
 
     return watch_norm
 
@@ -50,7 +50,8 @@ def seeing_code(spec: Spec) -> SeeingCode:
     n_values = spec.row.n_values
     row_width = spec.row.width
     masked, supplied, by_state = spec.masked, spec.masks_supplied, spec.masks_by_state
-    all_values, watches_norm = spec.traced, spec.adapts_alpha and not spec.layout.norm_known
+    all_values = spec.needs_all_values
+    watches_norm = (spec.divides_by_norm or spec.tracks_usage) and not spec.layout.norm_known
     encode, dot = feature_code(spec.layout).encode, feature_code(spec.layout).dot
     watch_norm = _norm_watcher(spec)
     write_values = value_writer(spec)

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.compiler.jit import Native
 from gq_agent.data.coverage import Coverage
 from gq_agent.engine import centering, survey
 from gq_agent.engine.status import EXPLORATION
 from gq_agent.engine.survey import Survey
 from gq_agent.engine.weights import Weights
-from gq_agent.features.choice import Observed, choose_features
+from gq_agent.features.choice import Observed, choose_features, for_joined
 from gq_agent.features.linear import NO_MASKS, LinearQ
 from gq_agent.features.spaces import raw_space, source_fingerprint
 from gq_agent.policies import Greedy, Policy
@@ -31,6 +30,7 @@ from gq_agent.spaces.observations import is_discrete
 from gq_agent.spaces.schema import Schema
 from gq_agent.support.aliases import Json, Observation, Options
 
+_TOO_LATE = 0.2  # the last share of a run
 _PATIENCE = 10  # visits to each weight, for each step of the horizon
 _PATIENCE_LIMITS = 5_000, 50_000  # the upper one is for features that generalise, of which few weights are in use
 
@@ -93,6 +93,8 @@ class AgentState:
         if features is None and not wrapper:
             features = brought.get("state_features" if rule.state_values else "features")
         linear = choose_features(features, observed, actions.heads, rule.state_values)
+        if (joined := actions.joined()) and (together := for_joined(linear, joined)):
+            linear, actions = together, joined
         settings = resolve(rule, chosen, brought, problem_of(linear, actions))
         weights, start = Weights.zeros(rule.vectors, linear.encoder.n_weights), {}
         for name in ("theta", "omega"):
@@ -191,33 +193,32 @@ class AgentState:
         self.knot = self.follow_schedules()
         if self.survey:
             self.knot = min(self.knot, steps + self._keep_survey(self.survey))
-        if settings.centering and (wait := centering.review(weights, self.linear.encoder, settings)):
-            self.knot = min(self.knot, steps + wait)
+        if settings.centering:
+            self.knot = min(self.knot, steps + self.review_centering(weights))
+
+    def review_centering(self, weights: Weights) -> int:
+        """For this agent's weights, or those of a run that follows its schedules. Returns the steps to the next."""
+        first = self.settings.alpha.at(0, max(self.plan.end, 1))
+        annealing = min(self._scheduled(0) / first, 1.0) if first else 0.0
+        return centering.review(weights, self.linear.encoder, self.settings.gamma, annealing)
 
     def _keep_survey(self, kept: Survey) -> int:
-        """Review the bounds if that is due, and return the steps until the next review."""
+        """Review the features if that is due, and return the steps until the next review."""
         rings, updates = self.weights.rings, int(self.weights.clock["updates"])
         if updates >= kept.due:
-            # Near a run's end, too little learning is left to mend what moving the tiles would blur.
-            ending = (
-                kept.due > survey.SETTLED
-                and 0 <= self.plan.end - self.weights.steps < (self.plan.end - self.plan.start) / 5
-            )
-            if not ending:
-                self.review_bounds(kept.rows[: rings["surveyed"]], kept.due <= survey.SETTLED <= updates)
+            # Near a run's end, too little learning is left to mend what changing the features would blur.
+            if not 0 <= self.plan.end - self.steps < _TOO_LATE * (self.plan.end - self.plan.start):
+                self.review_features(kept.rows[: rings["surveyed"]], updates)
             kept.due = survey.next_review(updates)
         rings["survey_stride"] = survey.stride(updates)
         return kept.due - updates
 
-    def review_bounds(self, rows: np.ndarray, settling: bool) -> None:
+    def review_features(self, rows: np.ndarray, n_steps: int) -> None:
         if self.survey and len(rows):
-            start: Native = self.start["theta0"] if isinstance(self.start.get("theta0"), float) else 0.0
-            level = (self.weights.centering["rate"] - self.weights.centering["subtracted"]) / (
-                1 - self.settings.gamma or 1
-            )
-            if level:
-                start = self.linear.encoder.flat(level)
-            self.linear = self.survey.review(self.linear, self.weights.stored, rows, settling, start)
+            reviewed = self.survey.review(self.linear, self.weights.theta, rows, n_steps)
+            if reviewed is not self.linear:
+                self.linear, self.weights.stored[1:] = reviewed, 0.0
+                self.weights.forget_usage()
 
     def rate(self, name: str) -> float:
         """The present value of one of the rule's rates."""

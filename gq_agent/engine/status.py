@@ -11,7 +11,7 @@ from gq_agent.support import limits
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
 EXPLORATION = limits.RULE_PARTS  # the behaviour policy's row of `segments`; the rule's rates come before it
 
-# The settings in force. Python writes them; the guard changes `factors` and `constants`.
+# The settings in force. Python writes them; the guard changes β's factor and κ.
 KNOBS = np.dtype(
     [
         ("gamma", "f8"),
@@ -19,8 +19,7 @@ KNOBS = np.dtype(
         ("target_parameter", "f8"),
         ("radius", "f8"),
         ("replay", "f8"),
-        ("norm_squared", "f8"),  # the largest ‖φ‖², or 0 if that is not known
-        ("last_stage", "i8"),  # of the guard
+        ("norm_squared", "f8"),  # the largest ‖φ‖², or the largest so far where that is not known
         ("constants", "f8", limits.RULE_PARTS),
         ("factors", "f8", limits.RULE_PARTS),  # each multiplies a rate's schedule
         ("follows_alpha", "f8", limits.RULE_PARTS),  # 1 for α, and for each rate that is a share of it
@@ -40,34 +39,36 @@ CLOCK = np.dtype(
 # See `guard.py`.
 GUARD = np.dtype(
     [
-        ("rewards", "f8", (2, 2)),  # the lowest and highest seen on steps that went on, then on those that terminated
-        ("first_values", "f8"),  # a bound on |Q| before learning
+        ("least_reward", "f8"),  # of the steps that went on; each of these four starts at 0
+        ("largest_reward", "f8"),
+        ("least_last_reward", "f8"),  # of the steps that terminated
+        ("largest_last_reward", "f8"),
+        ("first_values", "f8"),  # a bound on |Q| under weights that were given
         ("terminations", "i8"),
-        ("low", "f8"),  # a value outside low to high raises an alarm
+        ("low", "f8"),  # the bounds, as they were last worked out
         ("high", "f8"),
-        ("stage", "i8"),
-        ("halvings", "i8"),  # of the step sizes
-        ("climbed_at", "i8"),  # in updates, like the next
-        ("unanswered_at", "i8"),  # the last alarm that the guard could do nothing about
-        ("unanswered_value", "f8"),
-        ("norm_squared", "f8"),  # the largest ‖φ‖² seen, where it is not known beforehand
+        ("overshoots", "f8"),  # a count that fades
+        ("overshot_at", "i8"),  # in updates
+        ("stage", "i8"),  # 1 once the correction has its full strength
+        ("diverged_at", "i8"),  # the last update that met a value far out of bounds
+        ("diverged_value", "f8"),
     ]
 )
 
-# See `centering.py`. The sums are over the updates since the last review.
+# See `centering.py`. The four sums are over the updates since the last review.
 CENTERING = np.dtype(
     [
-        ("subtracted", "f8"),  # from each reward: `rate` if γ = 1, else 0
-        ("rate", "f8"),  # the reward a step that the values' common part stands for
-        ("started", "i8"),
-        ("due", "i8"),  # the next review, in updates
-        ("count", "i8"),
-        ("lowest", "f8"),  # of the rewards
-        ("highest", "f8"),
-        ("reward_sum", "f8"),
-        ("reward_squares", "f8"),
-        ("error_sum", "f8"),
-        ("error_squares", "f8"),
+        ("average_reward", "f8"),  # r̄, which is 0 unless γ = 1 and no episode has terminated
+        ("started_at", "i8"),  # in updates
+        ("due", "i8"),  # the next review, likewise
+        ("steps", "f8"),
+        ("errors", "f8"),
+        ("ends", "f8"),  # of 1 − γ′
+        ("rewards", "f8"),
+        ("first_value", "f8"),  # the Q that those updates began with
+        ("levelled", "i8"),  # whether the values have been moved to the rewards' level
+        ("least_reward", "f8"),  # of all so far
+        ("largest_reward", "f8"),
     ]
 )
 
@@ -95,6 +96,7 @@ def status_type(window: int = EPISODE_WINDOW) -> np.dtype:
             ("scales", "f8", limits.RULE_PARTS),  # a lazy vector is its scale times its stored array
             ("guard", GUARD),
             ("centering", CENTERING),
+            ("novelty_at_start", "f8"),  # see `explorer.py`
             ("rings", RINGS),
             ("knobs", KNOBS),
             ("episodes", episodes),

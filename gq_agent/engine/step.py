@@ -11,10 +11,12 @@ from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.engine.choosing import choosing_code, holding_code
 from gq_agent.engine.detours import detour_code
-from gq_agent.engine.guard import note_end, note_reward
+from gq_agent.engine.explorer import exploring_code
+from gq_agent.engine.guard import note_reward
 from gq_agent.engine.revisiting import revisiting_code, ring_writer
 from gq_agent.engine.seeing import seeing_code
-from gq_agent.engine.update import theta_of, update_code, value_writer
+from gq_agent.engine.update import theta_of, update_code
+from gq_agent.engine.vectors import value_writer
 from gq_agent.engine.workspace import BAD_REWARD, DIVERGED, NO_ACTION, OVERFLOW, Spec, Workspace
 
 
@@ -36,27 +38,18 @@ def _end_episode(status: Record, actor: Record, terminated: bool) -> None:
     episodes.returns[slot], episodes.lengths[slot] = actor.episode_return, actor.episode_length
     episodes.count += 1
     episodes.return_sum += actor.episode_return
-    status.guard.terminations += terminated
+    if terminated:
+        status.guard.terminations += 1
+        status.centering.average_reward = 0.0  # a task that ends has a total reward
     actor.held_until = 0
     actor.episode_return, actor.episode_length, actor.trace_scale, actor.carried, actor.committed = 0.0, 0, 0.0, 0.0, 0
-
-
-@inline
-def _note_for_centering(seen: Record, reward: float, delta: float) -> None:
-    seen.count += 1
-    seen.error_sum += delta
-    seen.error_squares += delta * delta
-    if rarely(not seen.started):
-        seen.lowest, seen.highest = min(seen.lowest, reward), max(seen.highest, reward)
-        seen.reward_sum += reward
-        seen.reward_squares += reward * reward
 
 
 def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
     adaptive, commits = isinstance(spec.behavior, type), spec.rule.needs_next_action
     holds = isinstance(spec.behavior, type) and spec.behavior.holds and not spec.masked
     hold = holding_code(spec.heads)
-    choose = choosing_code(spec).choose
+    choose = exploring_code(spec) if spec.explores else choosing_code(spec).choose
     write_values = value_writer(spec)
     theta = theta_of(spec)
 
@@ -68,7 +61,7 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
             return visit.action[0]
         if adaptive:
             write_values(theta(work, q), visit, q)
-        if not choose(work, visit, q, work.status[0].clock.draws + actor):
+        if not choose(work, actor, visit, q, work.status[0].clock.draws + actor):
             return NO_ACTION
         if holds:
             hold(work, actor)
@@ -86,7 +79,7 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
             write_values(theta(work, q), visit, q)
         work.actors[actor].committed = 1
         # The random number that `act` would take, once every actor has moved.
-        return 0 if choose(work, visit, q, work.status[0].clock.draws + len(work.actors)) else NO_ACTION
+        return 0 if choose(work, actor, visit, q, work.status[0].clock.draws + len(work.actors)) else NO_ACTION
 
     return act, choose_next
 
@@ -98,7 +91,6 @@ def step_code(spec: Spec) -> StepCode:
     surveyed = spec.surveyed
     centered = spec.centered
     revisits = spec.replayed or spec.rule.revisit is not None
-    minds_ends = spec.guarded and spec.adapts_alpha
     see, receive, prepare = seeing_code(spec)
     act, choose_next = _acting_code(spec, prepare)
     update, remember = update_code(spec, False), ring_writer(spec.row.width, len(spec.heads))
@@ -125,18 +117,18 @@ def step_code(spec: Spec) -> StepCode:
         status = work.status[0]
         actor = work.actors[number]
         ended = terminated or truncated
-        seen, rings = status.guard.rewards, status.rings
-        if detour(status, terminated or not seen[0, 0] <= reward <= seen[0, 1]):
+        guard, rings = status.guard, status.rings
+        centered_reward = reward - status.centering.average_reward if centered else reward
+        if detour(status, terminated or not guard.least_reward <= centered_reward <= guard.largest_reward):
             if not abs(reward) < OVERFLOW:
                 status.fault_reward = reward
                 return BAD_REWARD
-            note_reward(status, reward, terminated)
-        delta = update(work, number, actor.visit, q, reward, np.uint32(actor.visit ^ 1), terminated, ended, math.nan)
+            note_reward(status, centered_reward, terminated)
+        after = np.uint32(actor.visit ^ 1)
+        delta = update(work, number, actor.visit, q, reward, after, terminated, ended, math.nan, True)
         if detour(status, math.isnan(delta)):
             return DIVERGED
         status.clock.td_error_sum += abs(delta)
-        if centered:
-            _note_for_centering(status.centering, reward, delta)
         if sampled:
             sample(work, number, reward, terminated)
         if surveyed:
@@ -150,8 +142,6 @@ def step_code(spec: Spec) -> StepCode:
         actor.episode_return += reward
         actor.episode_length += 1
         if detour(status, ended):
-            if minds_ends and terminated:
-                note_end(status, reward, delta)
             _end_episode(status, actor, terminated)
         return revisit(work) if revisits else 0  # type: ignore[misc]
 

@@ -1,82 +1,81 @@
-"""Keeping tiles where the agent really goes.
+"""Keeping features suited to what the agent really sees: where tiles lie, which values they join, and a grid's levels.
 
-Compiled code keeps a thinned record of the observations. At fixed steps, which grow further apart, the bounds are
-reviewed against it. If they move, θ is fitted anew, so that the recorded observations keep their values.
+Compiled code keeps a thinned record of the observations. At fixed steps, which grow further apart, the features are
+reviewed against it. If they change, θ is fitted anew so that it gives the same values.
 """
 
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from gq_agent.features.bounds import GIVEN, GUESSED, Bounds, better_bounds
+from gq_agent.features.bounds import Reach, better_bounds
 from gq_agent.features.linear import LinearQ
 
-ROWS = 2_048
-SETTLED = 2_048  # the updates after which guessed and declared bounds have had their one chance to move in
-_FIRST_REVIEW = 128
-_ROWS_A_REVIEW = 512
-_FITTED_ENTRIES = 4_000_000
+ROWS = 2_048  # enough for a quantile of half a percent
+FIRST_REVIEW = 128  # in updates
+_FITTED_ENTRIES = 4_000_000  # of the matrix that a fit of θ holds
 
 
 def next_review(updates: int) -> int:
-    """After 128, 512 and 2,048 updates; from then on, four times in each doubling."""
-    if updates < SETTLED:
-        return next(review for review in (_FIRST_REVIEW, 4 * _FIRST_REVIEW, SETTLED) if review > updates)
-    gap = 1 << (updates.bit_length() - 3)
+    """Twice in each doubling."""
+    gap = max(1 << max(updates.bit_length() - 2, 0), FIRST_REVIEW)
     return updates - updates % gap + gap
 
 
 def stride(updates: int) -> int:
-    """The updates between recorded observations, until the next review."""
-    return 1 if updates < SETTLED else (1 << (updates.bit_length() - 3)) // _ROWS_A_REVIEW
+    """The updates between recorded observations, so that the record is renewed about once in a doubling."""
+    return max(updates // ROWS, 1)
 
 
 class Survey:
-    def __init__(self, sources: np.ndarray, rows: np.ndarray | None = None) -> None:
-        self.sources = sources.copy()
-        self.rows = np.zeros((ROWS, sources.shape[1])) if rows is None else rows
-        self.due = _FIRST_REVIEW  # in updates
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
+        self.rows = np.zeros((ROWS, reach.seen.shape[1]))
+        self.due = FIRST_REVIEW
 
     @classmethod
     def of(cls, linear: LinearQ) -> Survey | None:
-        """None if the features have no bounds that may move."""
-        sources = linear.encoder.bound_sources
-        return None if sources is None or np.all(sources == GIVEN) else cls(sources)
+        """None if nothing about the features may change."""
+        reach = linear.encoder.reach
+        return cls(reach) if reach and reach.movable.any() else None
 
-    def review(
-        self, linear: LinearQ, vectors: np.ndarray, rows: np.ndarray, settling: bool, start: ArrayLike
-    ) -> LinearQ:
-        """`linear` if its bounds suit `rows`; else features that do, with `vectors` changed to go with them.
+    def review(self, linear: LinearQ, theta: np.ndarray, rows: np.ndarray, n_steps: int) -> LinearQ:
+        """`linear` if it suits `rows`; else features that do, with `theta` changed to go with them.
 
-        Weights that `rows` say nothing about go back to `start`.
+        The rows are a record of `n_steps` steps.
         """
-        arguments = linear.encoder.arguments
-        old = np.array([arguments["low"], arguments["high"]])
-        if not settling and GUESSED not in self.sources and np.all((old[0] <= rows) & (rows <= old[1])):
+        encoder, self.reach = linear.encoder, self.reach.including(rows)
+        wanted = encoder.suited_to(rows, self.reach.movable[0] | self.reach.movable[1], in_order=n_steps <= len(rows))
+        if "low" in encoder.arguments:
+            bounds = np.array([encoder.arguments["low"], encoder.arguments["high"]])
+            wanted["low"], wanted["high"] = better_bounds(bounds, self.reach, linear.reader.columns, n_steps)
+        if all(np.array_equal(value, encoder.arguments[name]) for name, value in wanted.items()):
             return linear
-        (low, high), self.sources = better_bounds(Bounds(old, self.sources), linear.reader.columns, rows, settling)
-        lessons = linear.encoder.lessons(rows) if settling else {}
-        if np.array_equal(old, [low, high]) and not lessons:
-            return linear
-        moved = LinearQ(
-            linear.reader,
-            linear.encoder.with_arguments(linear.layout.n_actions, low=low, high=high, **lessons),
-            linear.heads,
-        )
-        if np.any(vectors[0] != start):
-            vectors[0] = _same_values(linear, moved, vectors[0], rows, start)
-        vectors[1:] = 0.0
-        return moved
+        changed = LinearQ(linear.reader, encoder.with_arguments(linear.layout.n_actions, **wanted), linear.heads)
+        if theta.any():
+            theta[:] = _same_values(linear, changed, theta, rows)
+        return changed
 
 
-def _same_values(old: LinearQ, new: LinearQ, theta: np.ndarray, rows: np.ndarray, start: ArrayLike) -> np.ndarray:
+def _anywhere(linear: LinearQ, rows: np.ndarray) -> np.ndarray:
+    """Observations from all over the features' box, to keep the values where the agent has not been lately."""
+    arguments, rng = linear.encoder.arguments, np.random.default_rng(0)
+    some = rows[rng.integers(len(rows), size=ROWS)]
+    if "low" not in arguments:
+        return some
+    drawn = rng.uniform(arguments["low"], arguments["high"], some.shape)
+    return np.where(linear.reader.columns.discrete, some, drawn)
+
+
+def _same_values(old: LinearQ, new: LinearQ, theta: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     from scipy.sparse.linalg import lsqr
 
-    n_actions = old.layout.n_actions
+    n_actions, anywhere = old.layout.n_actions, _anywhere(new, recorded)
+    fitted = np.zeros(len(theta))
+    new.encoder.add_to_values(fitted, float(np.median(old.values(anywhere, theta))))  # for weights that no row reaches
+    rows = np.concatenate([recorded, anywhere])
     rows = np.ascontiguousarray(rows[:: len(rows) * n_actions * old.layout.n_active // _FITTED_ENTRIES + 1])
-    fitted = np.full(len(theta), start)
     phi, used = new.matrix(np.repeat(rows, n_actions, axis=0), np.tile(np.arange(n_actions), len(rows)))
-    wanted = old.values(rows, theta) - new.values(rows, fitted)
-    fitted[used] += lsqr(phi, wanted.ravel(), damp=0.03, iter_lim=60)[0]
+    missing = old.values(rows, theta) - new.values(rows, fitted)
+    fitted[used] += lsqr(phi, missing.ravel(), damp=0.03, iter_lim=60)[0]
     return fitted

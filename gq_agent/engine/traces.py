@@ -12,9 +12,11 @@ import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Native, Record, inline, once, with_methods
+from gq_agent.engine.step_sizes import own_share
 from gq_agent.features.encoder import Layout, feature_code
 
 CUTOFF = 1e-6  # an entry is dropped below this share of the largest entry of the newest φ
+ROUGH_CUTOFF = 1e-2  # the same, unless the rule must run as published. It learns as well, in half the time.
 _SWEEP_BELOW = 0.125  # small entries are looked for each time that the trace has decayed this much
 _BLOCK = 8  # entries are visited in whole blocks, with zeros past the last
 _SLOT_EACH = 2**17  # up to this many weights, each has a slot in every actor
@@ -55,7 +57,7 @@ def _sweep(entries: np.ndarray, actor: Record, threshold: float) -> None:
 
 @with_methods
 class ShortTrace(NamedTuple):
-    """The trace when λ = 0: a multiple of φ."""
+    """A built-in rule's trace when λ = 0, which the rule decays to nothing at each step: a multiple of φ."""
 
     phi: Native
     actor: int
@@ -76,12 +78,12 @@ class ShortTrace(NamedTuple):
     def dot_array(self, weights: np.ndarray) -> float:
         return self.multiple[0] * self.phi.dot_array(weights)
 
-    def add_to_array(self, weights: np.ndarray, amount: float) -> None:
-        self.phi.add_to_array(weights, amount * self.multiple[0])
+    def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
+        self.phi.add_to_array(weights, amount * self.multiple[0], stepped)
 
 
 @once
-def long_trace_type(layout: Layout, n_heads: int) -> type:
+def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float) -> type:
     code, most_active = feature_code(layout), layout.n_active * n_heads
     entry, count = code.entry, code.n_active
     unit = layout.scale / n_heads  # the entries leave out this factor of φ
@@ -102,7 +104,7 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
                 largest = 0.0
                 for k in range(count(visit)):
                     largest = max(largest, abs(entry(work.tables, visit, visit.action[0], k)[1]))
-                _sweep(work.traces[self.actor], actor, CUTOFF * largest)
+                _sweep(work.traces[self.actor], actor, cutoff * largest)
 
         def merge(self, old_share: float, amount: float) -> None:
             """Where φ is active, e becomes old_share · e + amount · φ."""
@@ -149,7 +151,7 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
                     index, value = entry(work.tables, visit, visit.action[head], k)
                     slot = entries[index & (len(entries) - 1)].slot
                     if slot < actor.trace_size and entries[slot].index == index:
-                        total += entries[slot].value * value
+                        total += entries[slot].value * value * (own_share(work.usage, index) if own_steps else 1.0)
             return total * actor.trace_scale * unit * unit
 
         def dot_array(self, weights: np.ndarray) -> float:
@@ -162,12 +164,14 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
                     odd += weights[entries[at + np.uint64(1)].index] * entries[at + np.uint64(1)].value
             return (even + odd) * (actor.trace_scale * unit)
 
-        def add_to_array(self, weights: np.ndarray, amount: float) -> None:
+        def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
+            usage = self.phi.work.usage
             actor, entries = self.phi.work.actors[self.actor], self.phi.work.traces[self.actor]
             amount *= actor.trace_scale * unit
             for block in range((actor.trace_size + _BLOCK - 1) // _BLOCK):
                 for within in range(_BLOCK):
                     at = np.uint64(block * _BLOCK + within)
-                    weights[entries[at].index] += amount * entries[at].value
+                    share = own_share(usage, entries[at].index) if own_steps and stepped else 1.0
+                    weights[entries[at].index] += amount * entries[at].value * share
 
     return LongTrace

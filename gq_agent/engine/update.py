@@ -9,41 +9,23 @@ from typing import NamedTuple
 from gq_agent.compiler.intrinsics import Scratch, after_first, numbered, scratch
 from gq_agent.compiler.jit import Compiled, Native, Record, inline, once, with_methods, with_room
 from gq_agent.compiler.random import uniform_at
+from gq_agent.engine.centering import note_error
 from gq_agent.engine.choosing import choosing_code, scheduled
 from gq_agent.engine.detours import detour_code
-from gq_agent.engine.guard import alarm_code
-from gq_agent.engine.traces import ShortTrace, long_trace_type
-from gq_agent.engine.vectors import VectorTypes, vector_types
+from gq_agent.engine.explorer import newness, novelty_learner
+from gq_agent.engine.guard import bounded, discount_of, far_out, note_divergence, overshoot_counter
+from gq_agent.engine.step_sizes import note_use
+from gq_agent.engine.traces import CUTOFF, ROUGH_CUTOFF, ShortTrace, long_trace_type
+from gq_agent.engine.vectors import value_writer, vector_types
 from gq_agent.engine.workspace import OVERFLOW, Spec, Workspace
 
 _RULES_STREAM = 2**61  # how far a rule's random numbers lie from those for acting
 
 
-def _vector_types(spec: Spec) -> VectorTypes:
-    return vector_types(spec.layout, len(spec.heads), spec.lazy, spec.in_lanes)
-
-
-@once
-def value_writer(spec: Spec) -> Compiled:
-    """(weights, visit, q): writes the action values, with −∞ for a masked action."""
-    n_actions = spec.layout.n_actions
-    masked = spec.masked
-    mask_start = spec.row.n_values
-
-    @inline
-    def write_values(weights: Native, visit: Record, q: Scratch) -> None:
-        weights.write_values(visit, q)
-        if masked:
-            for action in range(n_actions):
-                q[action] = q[action] if visit.row[mask_start + action] else -math.inf
-
-    return write_values
-
-
 @once
 def theta_of(spec: Spec) -> Compiled:
     """(work, unused scratch space): θ, to read."""
-    vector = _vector_types(spec).vector
+    vector = vector_types(spec).vector
     return inline(lambda work, unused: vector(work, 0, unused))
 
 
@@ -68,12 +50,13 @@ def _backup_type(spec: Spec) -> type:
     n_actions = spec.layout.n_actions
     traced = spec.traced
     head_share = 1 / len(spec.heads)
-    mixture, code = _vector_types(spec).mixture, choosing_code(spec)
+    mixture, code = vector_types(spec).mixture, choosing_code(spec)
     behavior, target = code.behavior, code.target
 
     @with_methods
     class Backup(NamedTuple):
         value: float
+        excess: float
         gradient: Native
         next_q: Scratch
         continuing: float  # λ if the episode goes on, else 0
@@ -105,11 +88,10 @@ def _backup_type(spec: Spec) -> type:
 def _step_type(spec: Spec) -> type:
     n_actions = spec.layout.n_actions
     n_heads = len(spec.heads)
-    replayed = spec.replayed
-    uncut = spec.uncut
-    values_given = spec.traced
+    replayed, uncut = spec.replayed, spec.uncut
+    values_given, is_bounded = spec.needs_all_values, spec.bounded
     behavior, target, backup, _ = choosing_code(spec)
-    mixture, backup_type = _vector_types(spec).mixture, _backup_type(spec)
+    mixture, backup_type = vector_types(spec).mixture, _backup_type(spec)
     write_values, theta = value_writer(spec), theta_of(spec)
     pick = _picker(n_actions, spec.in_lanes)
     fixed_policies = isinstance(spec.target, str) and isinstance(spec.behavior, str)
@@ -122,21 +104,18 @@ def _step_type(spec: Spec) -> type:
         return chance
 
     @inline
-    def blend(step: Native, next_q: Scratch, slopes: Scratch, value: float) -> float:
-        """V̄(s′) as a λ-return has it, with the return that followed in place of part of it."""
-        work, number = step.next_phi
-        visit, share = work.visits[number], work.status[0].knobs.trace_decay
-        if uncut:  # Peng and Williams (1996)
-            for action in range(n_actions):
-                slopes[action] *= 1.0 - share
-            return value + share * (step.later_return - value)
-        policy = scratch(n_actions)
-        target(work, visit, next_q, policy)
-        share *= chance_of_action(visit, policy)
-        for head in range(n_heads):
-            slopes[visit.action[head]] -= share / n_heads
-            value -= share * next_q[visit.action[head]] / n_heads
-        return value + share * step.later_return
+    def blend(step: Native, slopes: Scratch, value: float) -> float:
+        """V̄(s′) as a λ-return has it, with the return that followed in place of part of it.
+
+        That is Peng and Williams's (1996) return. Unless `uncut`, it stops at an action that was exploring then.
+        """
+        work = step.after.work
+        share = work.status[0].knobs.trace_decay
+        if not uncut:
+            share *= work.actors[step.actor].on_policy
+        for action in range(n_actions):
+            slopes[action] *= 1.0 - share
+        return value + share * (step.later_return - value)
 
     @with_methods
     class Step(NamedTuple):
@@ -151,22 +130,34 @@ def _step_type(spec: Spec) -> type:
         count: int  # type: ignore[assignment]
         carried: float
         correcting: bool
+        actor: int
+        after: Native  # the features of s′, whose action may not have been chosen
+        excess: Scratch  # of V̄(s′) over the bound
         values: Scratch  # of all actions at s, if `values_given`
         ended: bool
         later_return: float  # NaN, except while replaying
 
+        def bounded(self, value: float) -> float:
+            if not is_bounded:
+                return value
+            within = bounded(self.phi.work.status[0], value)
+            self.excess[0] = value - within
+            return within
+
         @with_room(4 * n_actions)
         def backup(self, weights: Native, room: Scratch) -> Native:
-            work, number = self.next_phi
+            work, number = self.after
             visit = work.visits[number]
             next_q = room
             slopes = after_first(room, n_actions)
             write_values(weights, visit, next_q)
             value = backup(work, visit, next_q, slopes)
             if replayed and not math.isnan(self.later_return):
-                value = blend(self, next_q, slopes, value)
+                value = blend(self, slopes, value)
             continuing = 0.0 if self.ended else self.trace_decay
-            return backup_type(value, mixture(work, number, slopes), next_q, continuing, after_first(slopes, n_actions))
+            within, gradient = self.bounded(value), mixture(work, number, slopes)
+            excess = value - within if is_bounded else 0.0
+            return backup_type(within, excess, gradient, next_q, continuing, after_first(slopes, n_actions))
 
         def all_values(self) -> Scratch:
             if not values_given and not fixed_policies:
@@ -184,7 +175,7 @@ def _step_type(spec: Spec) -> type:
             return self.target_probability() / chance_of_action(visit, chances)
 
         def carry(self, value: float) -> None:
-            self.phi.work.actors[self.trace.actor].carried = value
+            self.phi.work.actors[self.actor].carried = value
 
         def uniform(self) -> float:
             clock = self.phi.work.status[0].clock
@@ -206,30 +197,57 @@ def _projection(spec: Spec) -> Compiled:
     return project
 
 
+def _aids_code(spec: Spec) -> Compiled:
+    """(work, step, δ, terminated, fresh): what the step sizes, centring and the explorer learn from an update."""
+    centered, explores, state_values = spec.centered, spec.explores, spec.rule.state_values
+    learn_novelty: Native = novelty_learner(spec) if explores else None
+
+    @inline
+    def learn_aids(work: Workspace, step: Native, delta: float, terminated: bool, fresh: bool) -> None:
+        status, actor = work.status[0], work.actors[step.actor]
+        error = actor.on_policy * delta if state_values else delta  # an action's own weights need no ratio
+        restraint, youth = note_use(work.usage, step.phi, status.knobs.norm_squared or 1.0, error)
+        if centered and fresh:
+            note_error(status, step, delta + step.discount * step.excess[0], actor.on_policy, restraint)
+        if explores:
+            if fresh:
+                actor.newness = newness(work.usage, step.phi, youth, status.clock.updates)
+            first = fresh and actor.episode_length == 0
+            learn_novelty(work, step.phi, work.visits[step.after.visit], actor.newness, first, terminated)
+
+    return learn_aids
+
+
 @once
 def update_code(spec: Spec, revisiting: bool) -> Compiled:
-    """(work, actor, before, q, reward, after, terminated, ended, later return): δ, or NaN if the weights overflowed.
+    """(work, actor, before, q, reward, after, terminated, ended, later return, fresh): δ, or NaN on overflow.
 
-    `before` and `after` are the numbers of visits. `q` holds the current value of the action that the first
-    holds; with a trace, those of all its actions.
+    A transition is `fresh` unless it is being learnt from again. `before` and `after` are the numbers of visits.
+    `q` holds the current value of the action that the first holds; if the spec `needs_all_values`, those of all.
     """
     rule = spec.rule
     n_heads = len(spec.heads)
     traced = spec.traced
-    guarded = spec.guarded
+    guarded, tracks_usage, state_values = spec.guarded, spec.tracks_usage, rule.state_values
+    weighs_steps = spec.centered or spec.replayed or (tracks_usage and state_values)
+    minds_idling = spec.bounded and isinstance(spec.target, type)
+    knows_next_phi = rule.needs_next_action or state_values
     projected = spec.projected
     n_vectors = len(rule.vectors)
     n_rates = len(rule.rates)
     n_numbers = len(rule.rates) + len(rule.constants)
     centered, detour = spec.centered, detour_code(spec.in_lanes)
     is_zero = (False,) * n_rates + spec.zero_constants
-    features, _, vector = _vector_types(spec)
+    features, vector = vector_types(spec).features, vector_types(spec).vector
+    cutoff = ROUGH_CUTOFF if spec.bounded else CUTOFF
     step_type = _step_type(spec)
-    trace_type = long_trace_type(spec.layout, n_heads) if traced else ShortTrace
+    trace_type = long_trace_type(spec.layout, n_heads, spec.own_steps, cutoff) if spec.keeps_trace else ShortTrace
     function: Callable[..., float] = rule.revisit if revisiting and rule.revisit else rule.update
     apply_rule = inline(function)
     project = _projection(spec)
-    alarm = alarm_code(spec.guarded, spec.adapts_alpha)
+    count_overshoot: Native = overshoot_counter(rule) if guarded else None
+    learn_aids: Native = _aids_code(spec) if tracks_usage else None
+    next_features = features if knows_next_phi else inline(lambda work, after: None)
 
     @inline
     def make_vector(shared: tuple[Workspace, Scratch], number: int) -> Native:
@@ -253,37 +271,47 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
         terminated: bool,
         ended: bool,
         later_return: float,
+        fresh: bool,
     ) -> float:
-        status, overflowed, value = work.status[0], scratch(1), -0.0
-        overflowed[0] = 0.0
+        status, overflowed, excess, value = work.status[0], scratch(1), scratch(1), -0.0
+        overflowed[0] = excess[0] = 0.0
         for head in range(n_heads):
             value += q[work.visits[before].action[head]] / n_heads
         gamma, phi = status.knobs.gamma, features(work, before)
         step = step_type(
-            reward - status.centering.subtracted if centered else reward,
-            0.0 if terminated else gamma,
+            reward - status.centering.average_reward if centered else reward,
+            0.0 if terminated else (discount_of(status, reward) if minds_idling else gamma),
             gamma,
             status.knobs.trace_decay if traced else 0.0,
             value,
             phi,
-            features(work, after),
+            next_features(work, after),
             trace_type(phi, actor, scratch(1)),
             status.clock.updates,
             work.actors[actor].carried,
-            not guarded or status.guard.stage > 0,
+            True,
+            actor,
+            features(work, after),
+            excess,
             q,
             ended,
             later_return,
         )
+        if weighs_steps and fresh:
+            work.actors[actor].on_policy = step.importance_ratio() if state_values else step.target_probability()
         vectors = numbered(make_vector, (work, overflowed), n_vectors)
         delta = apply_rule(*((step,) + vectors + numbered(read_number, status, n_numbers)))  # noqa: RUF005
         if projected:
             project(work, vectors)
-        low, high = status.guard.low, status.guard.high
-        if detour(status, not ((low <= value) & (value <= high) & (low <= value + delta) & (value + delta <= high))):
+        guard = status.guard
+        if detour(status, far_out(guard, value) | far_out(guard, value + delta)):
             if not abs(delta) < OVERFLOW:
                 return math.nan
-            alarm(work, value, value + delta)
+            note_divergence(status, value if abs(value) > abs(value + delta) else value + delta)
+        if guarded and fresh:
+            count_overshoot(status, step.discount * excess[0])
+        if tracks_usage:
+            learn_aids(work, step, delta, terminated, fresh)
         return math.nan if overflowed[0] else delta
 
     return update

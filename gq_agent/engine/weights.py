@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from gq_agent.engine.guard import STAGES
+from gq_agent.engine.guard import LIGHT_BETA_SHARE, LIGHT_REGULARIZATION, full_beta_share
 from gq_agent.engine.status import EPISODE_WINDOW, STATUS
+from gq_agent.engine.step_sizes import USAGE
 from gq_agent.engine.workspace import OVERFLOW
 from gq_agent.features.encoder import Encoder
 from gq_agent.policies import Policy
@@ -15,7 +16,7 @@ from gq_agent.schedules import NEVER, TimesAlpha
 from gq_agent.settings import Settings
 from gq_agent.support.aliases import Info
 
-_RECENT_UPDATES = 1_000  # an alarm counts for this long, or for a hundredth of all updates
+_RECENT_UPDATES = 1_000  # a sign of divergence counts for this long, or for a hundredth of all updates
 
 
 def norm(vector: np.ndarray) -> float:
@@ -23,14 +24,15 @@ def norm(vector: np.ndarray) -> float:
 
 
 def has_diverged(status: np.ndarray) -> np.ndarray:
-    """For each status, whether a value far beyond what the rewards allow was met lately, with no guard to answer it."""
+    """For each status, whether a value far beyond what the rewards allow was met lately."""
     updates = status["clock"]["updates"]
-    return updates - status["guard"]["unanswered_at"] <= np.maximum(_RECENT_UPDATES, updates // 100)
+    return updates - status["guard"]["diverged_at"] <= np.maximum(_RECENT_UPDATES, updates // 100)
 
 
 class Weights:
     """`stored` has a row for each of `names`, and `status_array` one status. Neither is copied.
 
+    `usage` and `novelty` have an entry for each weight, where an aid needs them.
     `clock`, `guard`, `centering`, `rings`, `knobs` and `episodes` are the parts of the status.
     """
 
@@ -38,6 +40,7 @@ class Weights:
         self.names = names
         self.stored = stored
         self.theta = stored[0]
+        self.usage, self.novelty = np.zeros(0, USAGE), np.zeros(0)
         self.status_array = status_array
         self.status = status = status_array[0]
         self.clock = status["clock"]
@@ -51,14 +54,31 @@ class Weights:
     @classmethod
     def zeros(cls, names: tuple[str, ...], n_weights: int) -> Weights:
         weights = cls(names, np.zeros((len(names), n_weights)), np.zeros(1, STATUS))
-        weights.centering["lowest"], weights.centering["highest"] = OVERFLOW, -OVERFLOW
+        weights.start_centering()
         weights.status["scales"] = 1.0
         weights.rings["sample_from"] = NEVER
-        weights.guard["unanswered_at"] = -NEVER
+        weights.guard["diverged_at"] = -NEVER
         return weights
 
     def copy(self) -> Weights:
-        return Weights(self.names, self.stored.copy(), self.status_array.copy())
+        twin = Weights(self.names, self.stored.copy(), self.status_array.copy())
+        twin.usage, twin.novelty = self.usage.copy(), self.novelty.copy()
+        return twin
+
+    def make_room(self, usage: bool, novelty: bool) -> None:
+        """For the aids that a loop runs. Zeros take memory only where they are written."""
+        if usage and not len(self.usage):
+            self.usage = np.zeros(len(self.theta), USAGE)
+        if novelty and not len(self.novelty):
+            self.novelty = np.zeros(len(self.theta))
+
+    def forget_usage(self) -> None:
+        """The weights now stand for something else, so they take full steps again, and all is new to the explorer."""
+        self.usage[:], self.novelty[:] = 0, 0.0
+
+    @property
+    def fully_corrected(self) -> bool:
+        return bool(self.guard["stage"])
 
     @property
     def steps(self) -> int:
@@ -80,7 +100,7 @@ class Weights:
 
     def turn_knobs(self, settings: Settings, encoder: Encoder) -> None:
         """Hand compiled code the settings, as the guard and the features' norm have left them."""
-        knobs, guard, target = self.knobs, self.guard, settings.target_policy
+        knobs, target = self.knobs, settings.target_policy
         knobs["gamma"] = settings.gamma
         knobs["trace_decay"] = settings.trace_decay
         knobs["replay"] = settings.replay
@@ -90,17 +110,21 @@ class Weights:
         for name, lazy, scale in zip(self.names, settings.lazy, self.status["scales"], strict=False):
             if scale != 1 and not lazy:
                 self.assign(name, self.vector(name))
-        knobs["norm_squared"] = encoder.largest_norm**2 if encoder.layout.norm_known else 0.0
-        knobs["last_stage"] = 0 if encoder.aggregating else len(STAGES) - 1
-        alpha_factor = 0.5 ** guard["halvings"] / (guard["norm_squared"] or 1.0) if settings.adapts_alpha else 1.0
+        if encoder.layout.norm_known:
+            knobs["norm_squared"] = encoder.largest_norm**2
+        alpha_factor = 1.0 / (knobs["norm_squared"] or 1.0) if settings.divides_by_norm else 1.0
         for number, schedule in enumerate(settings.rates.values()):
             share = schedule.share if isinstance(schedule, TimesAlpha) else 1.0
             follows = number == 0 or isinstance(schedule, TimesAlpha)
             knobs["follows_alpha"][number] = follows
             knobs["factors"][number] = share * alpha_factor if follows else 1.0
         if settings.guarded:
-            now = STAGES[guard["stage"]]
-            knobs["factors"][1], knobs["constants"][0] = now.beta_share * alpha_factor, now.regularization
+            full = self.fully_corrected
+            beta, regularization = list(settings.rates).index("beta"), list(settings.constants).index("regularization")
+            knobs["factors"][beta] = alpha_factor * (
+                full_beta_share(settings.gamma, settings.trace_decay) if full else LIGHT_BETA_SHARE
+            )
+            knobs["constants"][regularization] = 0.0 if full else LIGHT_REGULARIZATION
 
     def allow_present_values(self, encoder: Encoder) -> None:
         """Tell the guard that the values which θ gives now are the user's wish, and no sign of divergence."""
@@ -109,10 +133,23 @@ class Weights:
             reach = min(largest * math.sqrt(encoder.layout.n_active), norm(self.theta))
             self.guard["first_values"] = reach * (encoder.largest_norm if encoder.layout.norm_known else 1.0)
 
+    def expect_other_values(self, encoder: Encoder) -> None:
+        """γ has changed. θ stays, but what was known of its errors and their level no longer holds."""
+        self.forget_usage()
+        self.allow_present_values(encoder)
+        self.guard["low"] = self.guard["high"] = 0.0
+        self.start_centering()
+
+    def start_centering(self) -> None:
+        self.status_array["centering"] = 0
+        self.centering["started_at"] = self.clock["updates"]
+        self.centering["least_reward"], self.centering["largest_reward"] = OVERFLOW, -OVERFLOW
+
     def note_experience(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         """Count transitions that were learnt from outside the compiled loops."""
-        for seen, some in zip(self.guard["rewards"], (rewards[~terminated], rewards[terminated]), strict=True):
-            seen[:] = some.min(initial=seen[0]), some.max(initial=seen[1])
+        for name, some in (("reward", rewards[~terminated]), ("last_reward", rewards[terminated])):
+            self.guard[f"least_{name}"] = some.min(initial=self.guard[f"least_{name}"])
+            self.guard[f"largest_{name}"] = some.max(initial=self.guard[f"largest_{name}"])
         self.guard["terminations"] += terminated.sum()
         self.clock["steps"] += len(rewards)
         self.clock["updates"] += len(rewards)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gq_agent.features.encoder import Layout, Tables, visit_type
-from gq_agent.policies import Policy
+from gq_agent.policies import Explorer, Policy
 from gq_agent.rules import Rule
 
 # A policy that is no function of q: a table's row, or probabilities that arrive with each observation.
@@ -55,8 +55,10 @@ class Spec(NamedTuple):
     traced: bool
     masks_supplied: bool
     masks_by_state: bool
+    bounded: bool
     guarded: bool
-    adapts_alpha: bool  # whether α is the default, which the guard may lower
+    own_steps: bool  # whether each weight has a step size of its own
+    divides_by_norm: bool  # whether α is divided by the largest ‖φ‖²
     centered: bool
     projected: bool
     sampled: bool  # whether recent transitions may be kept, for the `estimate/` tags
@@ -69,6 +71,23 @@ class Spec(NamedTuple):
     @property
     def masked(self) -> bool:
         return self.masks_supplied or self.masks_by_state
+
+    @property
+    def explores(self) -> bool:
+        return isinstance(self.behavior, type) and issubclass(self.behavior, Explorer)
+
+    @property
+    def tracks_usage(self) -> bool:
+        return self.own_steps or self.explores or self.centered
+
+    @property
+    def needs_all_values(self) -> bool:
+        """Whether an update is handed the values of all actions at s."""
+        return self.traced or self.centered or self.replayed
+
+    @property
+    def keeps_trace(self) -> bool:
+        return self.traced or self.rule.has_own_trace()
 
     @property
     def row(self) -> RowFormat:
@@ -90,6 +109,8 @@ def transition_type(row_type: str, row_width: int, n_heads: int) -> np.dtype:
     return np.dtype(
         [
             ("reward", "f8"),
+            ("on_policy", "f8"),  # π(a|s) when the action was taken
+            ("newness", "f8"),  # likewise; see `explorer.py`
             ("row", row_type, (row_width,)),
             ("next_row", row_type, (row_width,)),
             ("action", "u4", (n_heads,)),
@@ -114,6 +135,8 @@ ACTOR = np.dtype(
         ("episode_length", "i8"),
         ("held_from", "i8"),  # the steps of the episode between which an exploratory action is repeated
         ("held_until", "i8"),
+        ("on_policy", "f8"),  # π(a|s) of the step being learnt, or ρ for state values. While replaying, that of a′.
+        ("newness", "f8"),  # of that step
         ("later_return", "f8"),  # while replaying backwards: the λ-return from the step after, or NaN
         ("later_slot", "i8"),  # and where that step is in the buffer
     ],
@@ -127,6 +150,8 @@ TRACE = np.dtype([("index", "u4"), ("slot", "u4"), ("value", "f8")], align=True)
 class Workspace(NamedTuple):
     status: np.ndarray  # one STATUS
     vectors: np.ndarray  # (the rule's vectors, weights)
+    usage: np.ndarray  # a USAGE for each weight, or none
+    novelty: np.ndarray  # the explorer's weights, or none
     tables: Tables  # the encoder's
     fixed: np.ndarray  # (1 or S, 3, A): the fixed behaviour policy, the fixed target policy, the allowed actions
     actors: np.ndarray

@@ -79,6 +79,20 @@ def _terminal_mask(terminal: ArrayLike, shape: tuple[int, int, int]) -> np.ndarr
     return ends
 
 
+def _refuse_terminal_rewards(rewards: np.ndarray, over: np.ndarray) -> None:
+    """No step starts in the states that are `over`. Their rows may hold 0, or whatever fills most other rows."""
+    if not over.any() or over.all():
+        return
+    own = rewards[over]
+    meant = np.isfinite(own) & (own != 0) & (own != np.median(rewards[~over], axis=0))
+    if meant.any():
+        state = np.flatnonzero(over)[np.nonzero(meant)[0][0]]
+        raise ValueError(
+            f"State {state} is terminal, so the rewards in its own row are never paid. To pay on entry, give rewards "
+            f"of shape (S, A, S) and add the amount to rewards[:, :, {state}]. Leave rewards[{state}] at 0."
+        )
+
+
 def _staying(states: np.ndarray, actions: np.ndarray, rewards: ArrayLike, terminated: ArrayLike) -> Outcomes:
     """Outcomes that lead nowhere, for the pairs that a model needs and its user need not give."""
     return Outcomes._make(np.broadcast_arrays(states, actions, states, 1.0, rewards, terminated))
@@ -118,6 +132,7 @@ class FiniteMDP:
                 initial = ~ends / np.sum(~ends)
             if initial is not None:
                 over = ends & (checks.finite_array("initial", initial, ends.shape) == 0)
+        _refuse_terminal_rewards(rewards, over)
         kept = ~(missing | over[:, None])[where[:2]]
         states, actions = np.nonzero(missing | over[:, None])
         stays = _staying(states, actions, np.where(over[states], 0.0, -np.inf), over[states])
@@ -312,6 +327,14 @@ class FiniteMDP:
             @ self.continuation
         )
 
+    def completed(self, name: str, policy: ArrayLike) -> np.ndarray:
+        """A policy's table, with any allowed action in the rows of 0 that it has for states where nobody acts."""
+        table = checks.floats(name, policy)
+        if table.shape != self.rewards.shape or table.any(axis=1).all():
+            return table
+        unused = ~(table.any(axis=1) | self.acted_in)
+        return np.where(unused[:, None], self.allowed / self.allowed.sum(axis=1, keepdims=True), table)
+
     def policy_values(self, policy: ArrayLike, gamma: float) -> np.ndarray:
         """V^π for an (S, A) array of probabilities, or for one action in each state.
 
@@ -320,7 +343,7 @@ class FiniteMDP:
         gamma = checks.number("gamma", gamma, high=1)
         if np.ndim(policy) == 1:
             policy = np.equal.outer(policy, np.arange(self.n_actions))
-        chances = checks.distribution("policy", policy, self.rewards.shape)
+        chances = checks.distribution("policy", self.completed("policy", policy), self.rewards.shape)
         if np.any(wrong := (chances > 0) & ~self.allowed):
             raise ValueError(f"{self.describe(int(wrong.argmax()))}: the policy takes an action that is not allowed")
         chain, rewards = self.chain(chances), (chances * self.rewards).sum(axis=1)

@@ -64,6 +64,10 @@ class Objective:
         def setting(name: str, chosen: object, default: object) -> object:
             return mdp.defaults.get(name, default) if chosen is None else chosen
 
+        def policy_setting(name: str, chosen: object, default: object) -> object:
+            found = setting(name, chosen, default)
+            return mdp.completed(name, found) if isinstance(found, np.ndarray | list | tuple) else found
+
         def tabulated(name: str, policy: AnyPolicy) -> Policy | np.ndarray:
             return checks.distribution(name, [policy(state) for state in states], shape) if callable(policy) else policy
 
@@ -72,10 +76,10 @@ class Objective:
             features = choose_features(
                 mdp.defaults.get("features") if features is None else features, observed, shape[1:]
             )
-        behavior = as_policy("behavior_policy", setting("behavior_policy", behavior_policy, "uniform"), *shape)
+        behavior = as_policy("behavior_policy", policy_setting("behavior_policy", behavior_policy, "uniform"), *shape)
         self.behavior_policy = tabulated("behavior_policy", behavior)
         self.target_policy = tabulated(
-            "target_policy", as_target(setting("target_policy", target_policy, Greedy()), *shape)
+            "target_policy", as_target(policy_setting("target_policy", target_policy, Greedy()), *shape)
         )
         self.gamma = checks.number("gamma", setting("gamma", gamma, 0.99), high=1)
         self.time_limit = checks.optional_count("time_limit", time_limit)

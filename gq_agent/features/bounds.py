@@ -1,4 +1,4 @@
-"""The box that tiles and Fourier features cover: choosing it, and moving it to where the agent really goes."""
+"""The box that tiles and Fourier features cover. It holds the observations' *reach*, with a margin."""
 
 from __future__ import annotations
 
@@ -14,19 +14,28 @@ from gq_agent.support import checks
 # Rows of typical observations, collected only if asked for. None where none can be had without harm.
 Sample: TypeAlias = Callable[[], np.ndarray | None]
 
-GIVEN, DECLARED, SAMPLED, GUESSED = range(4)  # where a bound came from. Only a given one never moves.
 FULL_GRID_COLUMNS = 6  # past this there are few tiles a side, so a loose bound would put everything in one
 
-_MARGIN = np.array([[-1.0], [1.0]])  # outwards, for the low and the high side
-_OUTSIDE_SHARE = 0.05  # a bound moves out when this share of the observations is beyond it
-_LOOSE, _LOOSE_WHEN_WIDE = 20, 6  # declared bounds this many times wider than the observations move in
+_OUTWARDS = np.array([[-1.0], [1.0]])
+_OUTLIERS = 0.005  # the share of observations on each side that the reach leaves out, so that a stray one moves nothing
+_MARGIN = 0.2  # of the reach, on each side. With less, bounds would move at every review while the agent spreads out.
+_LOOSE = 1.1  # bounds move in where they are this many times wider than they need to be, ...
+_STEPS_TO_TRUST = 4_096  # ... times 1 + (this / the steps so far)²: early on, the agent has not been everywhere yet
 
 
-class Bounds(NamedTuple):
+class Reach(NamedTuple):
     """Each array has a row for the low sides, and one for the high."""
 
-    values: np.ndarray
-    sources: np.ndarray
+    seen: np.ndarray  # the furthest quantiles of any batch of observations so far; ±1e300 inwards before the first
+    movable: np.ndarray  # false for a bound that was given
+
+    @classmethod
+    def unknown(cls, movable: np.ndarray) -> Reach:
+        return cls(np.broadcast_to(-1e300 * _OUTWARDS, movable.shape).copy(), movable)
+
+    def including(self, rows: np.ndarray) -> Reach:
+        low, high = np.quantile(rows, [_OUTLIERS, 1 - _OUTLIERS], axis=0)
+        return self._replace(seen=np.array([np.minimum(self.seen[0], low), np.maximum(self.seen[1], high)]))
 
 
 def per_column(name: str, value: ArrayLike, n_columns: int) -> np.ndarray:
@@ -38,57 +47,38 @@ def per_column(name: str, value: ArrayLike, n_columns: int) -> np.ndarray:
     return np.broadcast_to(array, n_columns).copy()
 
 
-def _reach(rows: np.ndarray) -> np.ndarray:
-    return np.quantile(rows, [0.001, 0.999], axis=0)
-
-
-def choose_bounds(columns: Columns, low: ArrayLike | None, high: ArrayLike | None, sample: Sample) -> Bounds:
-    """The user's bounds, else the space's, else a little beyond what a sample shows, else a guess."""
+def choose_bounds(
+    columns: Columns, low: ArrayLike | None, high: ArrayLike | None, sample: Sample
+) -> tuple[np.ndarray, Reach]:
+    """The user's bounds, else the space's, else a guess. Where those are in doubt, a sample moves them at once."""
     n_columns, continuous = len(columns.low), ~columns.discrete
-    values = np.array([columns.low, columns.high])
-    sources = np.where(continuous, np.where(np.isinf(values), GUESSED, DECLARED), GIVEN)
+    bounds, movable = np.array([columns.low, columns.high]), np.array([continuous, continuous])
     for side, (name, given) in enumerate((("low", low), ("high", high))):
         if given is not None:
             chosen = per_column(name, given, n_columns)
             where = continuous & np.isfinite(chosen)
-            values[side, where], sources[side, where] = chosen[where], GIVEN
+            bounds[side, where], movable[side, where] = chosen[where], False
 
-    doubted = sources != GIVEN if continuous.sum() > FULL_GRID_COLUMNS else sources == GUESSED
-    if doubted.any() and (rows := sample()) is not None:
-        seen = _reach(rows)
-        spread = np.where(seen[1] > seen[0], seen[1] - seen[0], 10.0)
-        values = np.where(doubted, np.clip(seen + 0.1 * _MARGIN * spread, columns.low, columns.high), values)
-        borne_out = 2 * _LOOSE * np.ptp(rows, axis=0) >= values[1] - values[0]  # declared, and not far too loose
-        sources[doubted | ((sources == DECLARED) & borne_out)] = SAMPLED
-    other_side = np.where(np.isinf(values[::-1]), 0.0, values[::-1])
-    values = np.where(np.isinf(values), other_side + _MARGIN, values)
-    if np.any(wrong := values[0] > values[1]):
+    in_doubt = movable if continuous.sum() > FULL_GRID_COLUMNS else np.isinf(bounds)
+    other_side = np.where(np.isinf(bounds[::-1]), 0.0, bounds[::-1])
+    bounds = np.where(np.isinf(bounds), other_side + _OUTWARDS, bounds)
+    if np.any(wrong := bounds[0] > bounds[1]):
         column = int(np.argmax(wrong))
-        raise ValueError(f"low is above high in dimension {column}: {values[0, column]:g} > {values[1, column]:g}")
-    return Bounds(values, sources)
+        raise ValueError(f"low is above high in dimension {column}: {bounds[0, column]:g} > {bounds[1, column]:g}")
+    reach = Reach.unknown(movable)
+    if in_doubt.any() and (rows := sample()) is not None:
+        reach = reach.including(rows)
+        bounds = better_bounds(bounds, reach._replace(movable=in_doubt), columns, np.inf)
+    return bounds, reach
 
 
-def better_bounds(bounds: Bounds, columns: Columns, rows: np.ndarray, settling: bool) -> Bounds:
-    """The bounds that suit the observations in `rows`. With `settling`, guessed and loose ones become final."""
-    values, sources = bounds.values.copy(), bounds.sources.copy()
-    seen, width = _reach(rows), values[1] - values[0]
-    spread = seen[1] - seen[0]
-
-    fitted = seen + 0.1 * _MARGIN * spread
-    refit = (sources == GUESSED) & (spread > 0) & (np.abs(fitted - values) > 0.1 * spread)
-    values[refit] = fitted[refit]
-
-    beyond = (_MARGIN[:, None] * (rows - bounds.values[:, None]) > 0.01 * width).mean(axis=1)
-    widen = (sources != GIVEN) & ~refit & (beyond > _OUTSIDE_SHARE)
-    values[widen] = (seen + 0.2 * _MARGIN * np.maximum(spread, width / 4))[widen]
-
-    if settling:
-        looseness = _LOOSE_WHEN_WIDE if (~columns.discrete).sum() > FULL_GRID_COLUMNS else _LOOSE
-        narrow = (sources == DECLARED) & (spread > 0) & (looseness * np.ptp(rows, axis=0) < values[1] - values[0])
-        values[narrow] = fitted[narrow]
-        sources[sources != GIVEN] = SAMPLED
-
-    declared = np.array([columns.low, columns.high])
-    needless = (values != bounds.values) & (_MARGIN * (seen - declared) <= 0) & (_MARGIN * (values - declared) > 0)
-    values = np.where(needless, declared, values)  # no further out than a declared bound that holds
-    return Bounds(np.where(values[0] < values[1], values, bounds.values), sources)
+def better_bounds(bounds: np.ndarray, reach: Reach, columns: Columns, n_steps: float) -> np.ndarray:
+    """`bounds`, fitted anew to the reach in each dimension where they leave some of it out, or are too wide."""
+    seen, declared = reach.seen, np.array([columns.low, columns.high])
+    fitted = seen + _MARGIN * _OUTWARDS * (seen[1] - seen[0])
+    declared_holds = _OUTWARDS * (seen - declared) <= 0
+    fitted = np.where(declared_holds & (_OUTWARDS * (fitted - declared) > 0), declared, fitted)
+    fitted = np.where(reach.movable, fitted, bounds)
+    leaves_out = (reach.movable & (_OUTWARDS * (seen - bounds) > 0)).any(axis=0)
+    too_wide = bounds[1] - bounds[0] > _LOOSE * (1 + (_STEPS_TO_TRUST / n_steps) ** 2) * (fitted[1] - fitted[0])
+    return np.where((leaves_out | too_wide) & (fitted[0] < fitted[1]), fitted, bounds)

@@ -17,15 +17,17 @@ from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.functions import FeatureFunction, FunctionReader, encoder_for
 from gq_agent.features.linear import LinearQ
 from gq_agent.features.maps import automatic
-from gq_agent.features.sharing import SharingEncoder
+from gq_agent.features.sharing import SharingEncoder, n_parts
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import StateEncoder
+from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import Reader
 from gq_agent.support import checks
 from gq_agent.support.aliases import Matrix, Observation, PathLike
 from gq_agent.support.files import array_if_named
 
 FeaturesLike: TypeAlias = FeatureMap | Encoder | FeatureFunction | ArrayLike | PathLike
+_MOST_JOINED_WEIGHTS = 2**22
 _NORMALIZED_BOUND = 3.0  # standard deviations
 
 
@@ -60,9 +62,21 @@ def choose_features(
     else:
         shares = isinstance(features, FeatureMap) and features.shares
     if shares and not observed.logged:  # a fit has its own way to share what the actions have in common
-        reader, encoder = _reading(features, observed, sum(heads) + 1)
+        reader, encoder = _reading(features, observed, n_parts(heads, ()))
         return LinearQ(reader, SharingEncoder(encoder, len(heads)), heads)
     return LinearQ(*_reading(features, observed, sum(heads)), heads)
+
+
+def for_joined(linear: LinearQ, joined: Actions) -> LinearQ | None:
+    """`linear`, which has a head for each dimension of an action, for one head; unless that takes too many weights."""
+    if not isinstance(linear.encoder, SharingEncoder):
+        return None
+    inner, n_blocks = linear.encoder.inner, n_parts(joined.heads, joined.dimensions)
+    if inner.n_weights // inner.layout.n_actions * n_blocks > _MOST_JOINED_WEIGHTS:
+        return None
+    encoder = SharingEncoder(inner.with_arguments(n_blocks), 1, joined.dimensions)
+    encoder.reach = inner.reach
+    return LinearQ(linear.reader, encoder, joined.heads)
 
 
 def _reading(features: Matrix, observed: Observed, n_actions: int) -> tuple[Reader, Encoder]:

@@ -12,6 +12,7 @@ import numpy as np
 from gq_agent.compiler.intrinsics import Scratch
 from gq_agent.compiler.jit import Compiled, Native, Record, inline, once
 from gq_agent.compiler.simd import load, plus, store, times
+from gq_agent.features.bounds import Reach
 from gq_agent.support import checks, limits
 from gq_agent.support.fingerprint import is_ours
 
@@ -80,7 +81,7 @@ class Encoder:
     largest_norm = 1.0  # of φ
     aggregating = False  # each φ picks one weight, as in a table
     wide = False  # whether it has so many features that each is seen rarely
-    bound_sources: np.ndarray | None = None  # where each of `low` and `high` came from, if they may move
+    reach: Reach | None = None  # what was known of the observations at first, if the features may follow them
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -105,12 +106,26 @@ class Encoder:
             digest.update(np.ascontiguousarray(self.arguments[name], np.float64).data)
         return digest.hexdigest()[:16]
 
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        """Add the same to every Q, in place. False, with nothing done, if the features are not known to be able to."""
+        if self.aggregating:
+            weights += amount / self.largest_norm
+        return self.aggregating
+
+    @property
+    def can_shift(self) -> bool:
+        return self.add_to_values(np.zeros(0), 0.0)
+
     def flat(self, value: float) -> np.ndarray | None:
         """Weights for which Q is `value` everywhere, if the features are known to have any."""
-        return np.full(self.n_weights, value / self.largest_norm) if self.aggregating else None
+        weights = np.zeros(self.n_weights)
+        return weights if self.add_to_values(weights, value) else None
 
-    def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """New arguments that suit the first observations better, and leave the layout and the size as they are."""
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
+        """Arguments, other than bounds, that suit these observations and leave the layout and the size as they are.
+
+        Only the `movable` columns are open to review. `in_order` says that each row follows the one before it.
+        """
         return {}
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray | None:

@@ -87,8 +87,9 @@ class FourierEncoder(Encoder):
             coupling=np.asarray(coupling),
         )
 
-    def flat(self, value: float) -> np.ndarray:
-        return (np.arange(self.n_weights) % self.layout.n_active == 0) * value / self.layout.scale
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        weights[:: self.layout.n_active] += amount / self.layout.scale
+        return True
 
     def describe(self) -> str:
         return f"Fourier, order {self.arguments['order']}, {self.n_weights:,} weights"

@@ -152,8 +152,9 @@ class GridEncoder(Encoder):
             given=np.asarray(given),
         )
 
-    def flat(self, value: float) -> np.ndarray:
-        return np.full(self.n_weights, value * self.layout.scale)
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        weights += amount * self.layout.scale
+        return True
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray:
         return weights.reshape(-1, self.layout.n_actions)

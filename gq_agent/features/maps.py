@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gq_agent.features.bounds import FULL_GRID_COLUMNS, Sample, choose_bounds, per_column
+from gq_agent.features.bounds import FULL_GRID_COLUMNS, Reach, Sample, choose_bounds, per_column
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.fourier import FourierEncoder, count_terms
 from gq_agent.features.grid import GridEncoder, shifts_for
-from gq_agent.features.objects import SLOTS, ObjectEncoder
+from gq_agent.features.objects import FRACTION_LEVELS, SLOTS, ObjectEncoder
 from gq_agent.features.subsets import SubsetEncoder, groups_for
 from gq_agent.spaces.observations import Columns
 from gq_agent.support import checks, limits
@@ -25,7 +25,6 @@ _PAIR_TILES = 65_536  # two dimensions may share a tiling of up to this size
 _FOURIER_TERMS = 4_096
 _NARROW_COLUMNS = 16
 _MOST_HASHED = 2**24  # weights
-_FRACTION_LEVELS = 8  # beside a grid or in it, a range of fractions is cut into this many categories
 
 
 def _n_joint_states(columns: Columns) -> int:
@@ -103,9 +102,9 @@ class Tiles(FeatureMap):
         asked = n_continuous == n_columns <= 4  # few enough that a large grid is what the user means
         uses = np.ones((n_columns, n_tilings), bool) if (small and whole) or asked else _subsets(sides, n_tilings)
         shifts = shifts_for(n_columns, n_tilings)
-        (low, high), sources = choose_bounds(columns, self.low, self.high, sample)
+        (low, high), reach = choose_bounds(columns, self.low, self.high, sample)
         encoder = GridEncoder(n_actions, low, high, cells, columns.discrete, uses, shifts)
-        encoder.bound_sources = sources
+        encoder.reach = reach
         return encoder
 
 
@@ -124,9 +123,9 @@ class Fourier(FeatureMap):
         coupling = n_columns
         while coupling > 2 and count_terms(n_columns, order, coupling) > _FOURIER_TERMS:
             coupling -= 1
-        (low, high), sources = choose_bounds(columns, self.low, self.high, sample)
+        (low, high), reach = choose_bounds(columns, self.low, self.high, sample)
         encoder = FourierEncoder(n_actions, low, high, order, coupling)
-        encoder.bound_sources = sources
+        encoder.reach = reach
         return encoder
 
 
@@ -142,9 +141,9 @@ class SubsetTiles(FeatureMap):
 
     def encoder(self, columns: Columns, n_actions: int, sample: Sample) -> Encoder:
         cells = np.where(columns.discrete, columns.high + 1, checks.count("n_tiles", self.n_tiles, high=limits.TILES))
-        (low, high), sources = choose_bounds(columns, self.low, self.high, sample)
+        (low, high), reach = choose_bounds(columns, self.low, self.high, sample)
         encoder = SubsetEncoder(n_actions, low, high, cells, columns.discrete, groups_for(cells + ~columns.discrete))
-        encoder.bound_sources = sources
+        encoder.reach = reach
         return encoder
 
 
@@ -160,11 +159,13 @@ class Objects(FeatureMap):
         if (grid := columns.grid) is None:
             raise ValueError("Object features need a grid: a bounded Box of shape (height, width[, channels])")
         spans = columns.high - columns.low
-        gains = np.where(columns.whole | ~np.isfinite(spans), 1.0, _FRACTION_LEVELS / np.maximum(spans, 1e-6))
+        gains = np.where(columns.whole | ~np.isfinite(spans), 1.0, FRACTION_LEVELS / np.maximum(spans, 1e-6))
         inside = slice(grid.start, grid.start + grid.size)
         flags = grid.channels > 1 and bool(np.all(columns.low[inside] == 0) and np.all(columns.high[inside] <= 1))
         slots = min(SLOTS, _MOST_HASHED // n_actions) if self.slots is None else self.slots
-        return ObjectEncoder(n_actions, grid, gains, flags, slots)
+        encoder = ObjectEncoder(n_actions, grid, gains, flags, slots, graded=True)
+        encoder.reach = Reach.unknown(np.array([~columns.whole] * 2))
+        return encoder
 
 
 def automatic(columns: Columns, logged: bool) -> FeatureMap:

@@ -1,8 +1,8 @@
 """Features for a grid of objects, after Liang et al. (2016): where things are, and where they are from each other.
 
-In a grid of flags, an *object* is a channel that is set in a cell, and its *kind* is the channel. In a grid of
-categories, it is a cell that is not all 0, and its kind is all that the cell holds. An *anchor* is an object that is
-the only one of its kind, as a player, a ball or a key often is. The features are:
+In a grid of flags, an *object* is a channel that is set in a cell, and its *kind* is the channel and its level. In a
+grid of categories, it is a cell that is not all 0, and its kind is all that the cell holds. An *anchor* is an object
+that is the only one of its kind, as a player, a ball or a key often is. The features are:
 
 - each object, with its place;
 - for each anchor: its 3×3 and its 5×5 surroundings; and each other object's offset from it, alone and with its place;
@@ -26,11 +26,13 @@ from gq_agent.spaces.observations import Grid
 from gq_agent.support import checks, limits
 
 SLOTS = 2**20
+FRACTION_LEVELS = 8  # beside a grid or in it, a range of many different fractions is cut into this many categories
 _MOST_ANCHORS, _MOST_OFFSETS, _SURROUNDINGS = 8, 512, 2
 _CROWD = 8  # more objects of a kind of category than this are scenery, which has no offsets
 _KINDS = 256  # kinds are counted by this many buckets
 _CONSTANT = 0.1  # the value of the constant feature; the others share the rest of a norm of 1
 _PLACE, _OTHER, _OFFSET, _PLACED_OFFSET, _NEAR, _AROUND, _ANCHORS, _WHOLE = range(1, 9)
+_LARGEST_GAIN = 1e9
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -47,6 +49,7 @@ class _ObjectLayout(Layout):
     grid: Grid
     flags: bool
     slots: int
+    graded: bool
 
     @property
     def most_objects(self) -> int:
@@ -70,6 +73,7 @@ class _ObjectLayout(Layout):
         kinds, cells, contents, counts = self._places()
         start, height, width, channels, channels_first = self.grid
         n_cells, flags = height * width, self.flags
+        kinds_a_level = channels if self.graded else 0
         cell_stride, channel_stride = (1, n_cells) if channels_first else (channels, 1)
 
         @inline
@@ -93,7 +97,7 @@ class _ObjectLayout(Layout):
                         if level:
                             content = _mix(_mix(content, channel), level)
                             if flags:
-                                note(visit, found, channel, cell)
+                                note(visit, found, channel + kinds_a_level * abs(int(level) - 1), cell)
                                 found += 1
                 visit.index[contents + cell] = content >> np.uint64(32)
                 if content and not flags:
@@ -182,13 +186,15 @@ class _ObjectLayout(Layout):
 
 
 class ObjectEncoder(Encoder):
-    """A value's category is the whole number nearest to it, times its `gains`."""
+    """A value's category is the whole number nearest to it, times its `gains`. If `graded`, so is a flag's."""
 
     kind = "objects"
     wide = True
 
-    def __init__(self, n_actions: int, grid: ArrayLike, gains: ArrayLike, flags: bool, slots: int) -> None:
-        gains = checks.finite_array("gains", gains, largest=1e9).ravel()
+    def __init__(
+        self, n_actions: int, grid: ArrayLike, gains: ArrayLike, flags: bool, slots: int, graded: bool
+    ) -> None:
+        gains = checks.finite_array("gains", gains, largest=_LARGEST_GAIN).ravel()
         slots = checks.count("slots", int(slots), 2)
         shape = Grid(*(checks.count("A grid's size", each, 0) for each in np.asarray(grid).tolist()))
         width = checks.count("The number of observation values", len(gains), high=limits.OBSERVATION_VALUES)
@@ -196,19 +202,33 @@ class ObjectEncoder(Encoder):
             raise ValueError("The grid does not fit the observations")
         most = 3 + width + _MOST_OFFSETS + 1 + _SURROUNDINGS * _MOST_ANCHORS
         super().__init__(
-            _ObjectLayout(n_actions, width, most, 1.0, shape, bool(flags), slots),
+            _ObjectLayout(n_actions, width, most, 1.0, shape, bool(flags), slots, bool(graded)),
             slots * n_actions,
             (gains,),
             grid=np.array(shape),
             gains=gains,
             flags=np.asarray(flags),
             slots=np.asarray(slots),
+            graded=np.asarray(graded),
         )
 
-    def flat(self, value: float) -> np.ndarray:
-        weights = np.zeros(self.n_weights)
-        weights[: self.layout.n_actions] = value / _CONSTANT
-        return weights
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
+        """A few different fractions in the grid each get a category of their own. Many share `FRACTION_LEVELS`."""
+        grid, gains = Grid(*self.arguments["grid"]), self.arguments["gains"].copy()
+        inside = slice(grid.start, grid.start + grid.size)
+        if not movable[inside].any():
+            return {}
+        values, gain = np.union1d(rows[:, inside], 0.0), gains[inside].min()
+        if len(values) > limits.CATEGORIES:
+            coarse = FRACTION_LEVELS / np.ptp(values)
+            gains[inside] = gain if coarse / 2 <= gain <= 2 * coarse else coarse
+        elif len(np.unique(np.rint(values * gain))) < len(values):
+            gains[inside] = min(2 / np.diff(values).min(), _LARGEST_GAIN)
+        return {"gains": gains}
+
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        weights[: self.layout.n_actions] += amount / _CONSTANT
+        return True
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray:
         return weights.reshape(-1, self.layout.n_actions)

@@ -32,11 +32,14 @@ class AroundEncoder(Encoder):
         super().__init__(layout, inner.n_weights, inner.tables, **inner.arguments)
         self.inner = inner
         self.largest_norm = inner.largest_norm
-        self.bound_sources = inner.bound_sources
+        self.reach = inner.reach
         self.wide = inner.wide
 
-    def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return self.inner.lessons(rows)
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
+        return self.inner.suited_to(rows, movable, in_order)
+
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        return self.inner.add_to_values(weights, amount)
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray | None:
         return None
@@ -81,9 +84,6 @@ class StateEncoder(AroundEncoder):
 
     def with_arguments(self, n_actions: int, **changes: np.ndarray) -> StateEncoder:
         return StateEncoder(self.inner.with_arguments(1, **changes), n_actions)
-
-    def flat(self, value: float) -> np.ndarray | None:
-        return self.inner.flat(value)
 
     def describe(self) -> str:
         return self.inner.describe()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from gq_agent.support import checks, limits
 GROUP = 3  # the most columns that one tiling covers
 _SHIFT_BITS = 4
 SHIFTS = 2**_SHIFT_BITS  # a tiling is shifted by a whole number of these parts of a tile
-_FEWEST_SINGLES, _MOST_PAIRS, _MOST_TRIPLES = 16, 200, 170
+_FEWEST_SINGLES, _MOST_PAIRS, _MOST_TRIPLES = 16, 256, 170
 _NEIGHBOURS_ONLY = 256  # columns, past which there are no triples
 _LARGEST_TILING = 65_536
 _ROWS_TO_JUDGE, _LONGEST_LAG, _WHITE = 1_000, 64, 0.2
@@ -27,16 +28,23 @@ _TILING = np.dtype(
 )
 
 
+def _pairs(n_columns: int) -> Iterator[tuple[int, ...]]:
+    """All of them, those of near neighbours first. The last column counts as next to the first."""
+    for distance in range(1, n_columns // 2 + 1):
+        for first in range(n_columns if 2 * distance < n_columns else distance):
+            yield first, (first + distance) % n_columns
+
+
 def groups_for(sides: np.ndarray) -> np.ndarray:
-    """The columns of each tiling, padded with −1: all pairs and triples if there are few, else neighbouring ones."""
+    """The columns of each tiling, padded with −1: all pairs and triples if there are few, else those of neighbours."""
     columns = range(len(sides))
     groups: list[tuple[int, ...]] = [(column,) for column in columns]
     groups *= math.ceil(_FEWEST_SINGLES / len(sides))
-    for size, most in ((2, _MOST_PAIRS), (3, _MOST_TRIPLES)):
-        if math.comb(len(sides), size) <= most:
-            groups += itertools.combinations(columns, size)
-        elif size == 2 or len(sides) <= _NEIGHBOURS_ONLY:
-            groups += [tuple(columns[start : start + size]) for start in range(len(sides) - size + 1)]
+    groups += itertools.islice(_pairs(len(sides)), max(_MOST_PAIRS, len(sides)))
+    if math.comb(len(sides), GROUP) <= _MOST_TRIPLES:
+        groups += itertools.combinations(columns, GROUP)
+    elif len(sides) <= _NEIGHBOURS_ONLY:
+        groups += [tuple(columns[start : start + GROUP]) for start in range(len(sides) - GROUP + 1)]
     small = [group for group in groups if len(group) == 1 or sides[list(group)].prod() <= _LARGEST_TILING]
     return np.array([group + (-1,) * (GROUP - len(group)) for group in small])
 
@@ -131,25 +139,31 @@ class SubsetEncoder(Encoder):
             groups=groups,
         )
 
-    def lessons(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Where only neighbours could be joined, give the pairs and triples to the columns that are not white noise."""
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
+        """Where not all pairs have a tiling, prefer the columns that last from step to step over white noise.
+
+        Noise may still be a context that matters, so it keeps its pairs with the lasting columns, as far as they fit.
+        """
         groups, continuous = self.arguments["groups"].copy(), ~self.arguments["discrete"]
-        if math.comb(len(continuous), 2) <= _MOST_PAIRS or len(rows) < _ROWS_TO_JUDGE:
+        if math.comb(len(continuous), 2) <= _MOST_PAIRS or len(rows) < _ROWS_TO_JUDGE or not in_order:
             return {}
-        lasting = np.flatnonzero(continuous & (_memory(rows) > _WHITE))
-        if not GROUP <= len(lasting) < continuous.sum():
+        lasts = _memory(rows) > _WHITE
+        lasting, noise = np.flatnonzero(continuous & lasts), np.flatnonzero(continuous & ~lasts)
+        if not (len(lasting) and len(noise)):
             return {}
-        better = groups_for(np.ones(len(lasting)))
-        movable = np.append(continuous, True)[groups].all(axis=1)  # continuous columns all have as many tiles
-        for size in (2, 3):
-            tilings = np.flatnonzero(movable & ((groups >= 0).sum(axis=1) == size))
-            choices = lasting[better[(better >= 0).sum(axis=1) == size, :size]]
-            if len(tilings) and len(choices):
-                groups[tilings, :size] = choices[np.arange(len(tilings)) * len(choices) // len(tilings)]
+        among_lasting = groups_for(np.ones(len(lasting)))
+        pairs, triples = (lasting[among_lasting[(among_lasting >= 0).sum(axis=1) == size, :size]] for size in (2, 3))
+        mixed = np.array([(one, other) for one in lasting[:_MOST_PAIRS] for other in noise[:_MOST_PAIRS]])
+        open_to_change = np.append(continuous, True)[groups].all(axis=1)  # continuous columns all have as many tiles
+        for size, wanted in ((2, np.concatenate([pairs, mixed])), (3, triples)):
+            tilings = np.flatnonzero(open_to_change & ((groups >= 0).sum(axis=1) == size))
+            if len(wanted):
+                groups[tilings, :size] = wanted[np.arange(len(tilings)) % len(wanted)]
         return {"groups": groups}
 
-    def flat(self, value: float) -> np.ndarray:
-        return np.full(self.n_weights, value * self.layout.scale)
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        weights += amount * self.layout.scale
+        return True
 
     def by_feature(self, weights: np.ndarray) -> np.ndarray:
         return weights.reshape(-1, self.layout.n_actions)

@@ -109,6 +109,16 @@ class EpsilonGreedy(Policy):
 
 
 @dataclass(frozen=True)
+class Explorer(EpsilonGreedy):
+    """The default behaviour: greedy, except for a share `epsilon` of the time, when it heads for what is little tried.
+
+    That depends on all that has been seen. So where b(a|s) is needed, as by the exact objective, ε-greedy's stands in.
+    """
+
+    name = "explorer"
+
+
+@dataclass(frozen=True)
 class HeldEpsilonGreedy(EpsilonGreedy):
     """ε-greedy that, with probability 2ε², also picks a random action and holds it (after Dabney et al. 2021).
 

@@ -17,7 +17,7 @@ def _add_directions(
     delta = step.reward - theta.dot(step.phi) + step.discount * backup.value
     first.add(first_amount * delta, step.phi)
     first.add(-first_amount * step.discount * omega_phi, backup.gradient)
-    second.add(second_amount * (delta - omega_phi), step.phi)
+    second.add(second_amount * (delta + step.discount * backup.excess - omega_phi), step.phi)
     return delta
 
 

@@ -14,7 +14,7 @@ class GreedyGQ(Rule):
 
     name, title = "greedy-gq", "Greedy-GQ"
     vectors, lazy = ("theta", "omega"), ("omega",)
-    rates = {"alpha": 1.0, "beta": 1.0}
+    rates = {"alpha": 1.0, "beta": 0.1}
     constants = {"regularization": 0.0}
     uses_trace = guarded = True
 
@@ -23,18 +23,19 @@ class GreedyGQ(Rule):
         backup = step.backup(theta)
         delta = step.reward - step.q + step.discount * backup.value
         e = tree_backup_trace(step)
+        omega_phi = omega.dot(step.phi)
+        omega_e = omega.dot(e) if step.trace_decay else omega_phi
         theta.add(alpha * delta, e)
-        if step.correcting:
-            omega_phi = omega.dot(step.phi)
-            omega_e = omega.dot(e) if step.trace_decay else omega_phi
-            theta.add(-alpha * step.discount * omega_e, backup.gradient_beyond_trace())
-            if regularization:
-                omega.scale(1.0 - beta * regularization)
-            if step.trace_decay:
-                omega.add(beta * delta, e)
-                omega.add(-beta * omega_phi, step.phi)
-            else:
-                omega.add(beta * (delta - omega_phi), step.phi)
+        theta.add(-alpha * step.discount * omega_e, backup.gradient_beyond_trace())
+
+        unbounded_delta = delta + step.discount * backup.excess  # ω must see the error that the bound hides
+        if regularization:
+            omega.scale(1.0 - beta * regularization)
+        if step.trace_decay:
+            omega.add(beta * unbounded_delta, e)
+            omega.add(-beta * omega_phi, step.phi)
+        else:
+            omega.add(beta * (unbounded_delta - omega_phi), step.phi)
         return delta
 
 
@@ -42,5 +43,6 @@ class QRC(GreedyGQ):
     """Greedy-GQ with ω regularised: κ = 1 and β = α."""
 
     name, title = "qrc", "QRC"
+    rates = {"alpha": 1.0, "beta": 1.0}
     constants = {"regularization": 1.0}
     guarded = False

@@ -7,6 +7,12 @@ from gq_agent.rules.traces import importance_trace
 
 @inline
 def _td_error(step: Step, theta: Vector) -> float:
+    return step.reward - step.q + step.discount * step.bounded(theta.dot(step.next_phi))
+
+
+@inline
+def _unbounded_td_error(step: Step, theta: Vector) -> float:
+    """What ω learns from: it must see the error that the bound hides."""
     return step.reward - step.q + step.discount * theta.dot(step.next_phi)
 
 
@@ -28,20 +34,20 @@ class TDC(Rule):
 
     name, title = "tdc", "TDC"
     vectors, lazy = ("theta", "omega"), ("omega",)
-    rates = {"alpha": 1.0, "beta": 1.0}
+    rates = {"alpha": 1.0, "beta": 0.1}
     constants = {"regularization": 0.0}
-    uses_trace = state_values = True
+    uses_trace = state_values = guarded = True
 
     @staticmethod
     def update(step: Step, theta: Vector, omega: Vector, alpha: float, beta: float, regularization: float) -> float:
-        delta = _td_error(step, theta)
+        delta, unbounded_delta = _td_error(step, theta), _unbounded_td_error(step, theta)
         e = importance_trace(step, step.importance_ratio(), 1.0)
         omega_e, omega_x = omega.dot(e), omega.dot(step.phi)
         theta.add(alpha * delta, e)
         theta.add(-alpha * step.discount * (1.0 - step.trace_decay) * omega_e, step.next_phi)
         if regularization:
             omega.scale(1.0 - beta * regularization)
-        omega.add(beta * delta, e)
+        omega.add(beta * unbounded_delta, e)
         omega.add(-beta * omega_x, step.phi)
         return delta
 
@@ -50,7 +56,9 @@ class TDRC(TDC):
     """TDC with ω regularised (Ghiassian et al. 2020)."""
 
     name, title = "tdrc", "TDRC"
+    rates = {"alpha": 1.0, "beta": 1.0}
     constants = {"regularization": 1.0}
+    guarded = False
 
 
 class GTD2(Rule):
@@ -63,7 +71,7 @@ class GTD2(Rule):
 
     @staticmethod
     def update(step: Step, theta: Vector, omega: Vector, alpha: float, beta: float) -> float:
-        delta = _td_error(step, theta)
+        delta = _unbounded_td_error(step, theta)
         ratio = step.importance_ratio()
         omega_x = omega.dot(step.phi)
         theta.add(alpha * omega_x, step.phi)

@@ -7,10 +7,21 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar, Protocol, TypeAlias
 
 from gq_agent.support import checks, limits
+from gq_agent.support.fingerprint import is_ours
 
 
 class Direction(Protocol):
     """A vector that weights can move along: a φ, a trace, a gradient, or another `Vector`."""
+
+
+class Features(Direction, Protocol):
+    """A φ, whose active features can be visited one by one."""
+
+    def size(self) -> int:
+        """How many are active."""
+
+    def entry(self, k: int) -> tuple[int, float]:
+        """The weight index and the value of the k-th, for k below `size()`. Hashing may list an index twice."""
 
 
 class Weights(Protocol):
@@ -24,7 +35,13 @@ class Vector(Weights, Protocol):
     """One of the rule's `vectors`."""
 
     def add(self, amount: float, direction: Direction) -> None:
-        """vector += amount · direction."""
+        """vector += amount · direction. In a `stepped` vector, each weight moves by its own share of that."""
+
+    def get(self, index: int) -> float:
+        """One weight."""
+
+    def set(self, index: int, value: float) -> None:
+        """Change one weight."""
 
     def scale(self, factor: float) -> None:
         """`vector *= factor`. This visits every weight, unless the rule lists the vector as `lazy`."""
@@ -34,7 +51,7 @@ class Vector(Weights, Protocol):
 
 
 class Trace(Direction, Protocol):
-    """The eligibility trace e, which is 0 at the start of an episode. With λ = 0 it costs nothing."""
+    """The eligibility trace e, which is 0 at the start of an episode."""
 
     def decay(self, factor: float) -> None:
         """`e *= factor`. Call it once a step, before adding."""
@@ -46,18 +63,20 @@ class Trace(Direction, Protocol):
         """Set e to φ wherever φ is active."""
 
     def dot_phi(self) -> float:
-        """e · φ."""
+        """e · φ. Under an `adaptive` α, each term counts by its weight's share."""
 
 
 class Backup(Protocol):
     """The target policy at s′, under some weights.
 
     Attributes:
-        value: V̄(s′).
+        value: V̄(s′), within the bound.
+        excess: What the bound took off it.
         gradient: φ̂′ = ∇V̄(s′).
     """
 
     value: float
+    excess: float
     gradient: Direction
 
     def gradient_beyond_trace(self) -> Direction:
@@ -77,11 +96,11 @@ class Step(Protocol):
         trace_decay: λ.
         q: θ·φ, before the update.
         phi: φ(s,a).
-        next_phi: φ(s′,a′), if the rule `needs_next_action`; x(s′) for state values.
+        next_phi: φ(s′,a′), if the rule `needs_next_action`; x(s′) for state values. Other rules have none.
         trace: The eligibility trace e.
         count: How many transitions came before this one.
         carried: What the episode's last step passed to `carry`; 0 at its first.
-        correcting: False while the guard runs the rule without ω.
+        correcting: True: a rule's correction runs from its first step.
     """
 
     reward: float
@@ -89,8 +108,8 @@ class Step(Protocol):
     gamma: float
     trace_decay: float
     q: float
-    phi: Direction
-    next_phi: Direction
+    phi: Features
+    next_phi: Features
     trace: Trace
     count: int
     carried: float
@@ -98,6 +117,9 @@ class Step(Protocol):
 
     def backup(self, weights: Weights) -> Backup:
         """V̄(s′) and its gradient."""
+
+    def bounded(self, value: float) -> float:
+        """A value of s′, kept to what the rewards allow. With `textbook`, the value itself."""
 
     def target_probability(self) -> float:
         """π(a|s). Ask before changing θ."""
@@ -124,6 +146,7 @@ class Rule:
         title: For tables and legends.
         vectors: θ comes first, and is what acts. The others start at 0.
         lazy: Vectors, other than θ, that `scale` should shrink in constant time.
+        stepped: Vectors that `add` moves by each weight's own share of an `adaptive` α.
         rates: Step sizes, with each default as a share of α.
         constants: Other numbers, with their defaults. A default that is an int makes a count.
         uses_trace: Whether λ may be above 0.
@@ -139,6 +162,7 @@ class Rule:
     title: ClassVar[str]
     vectors: ClassVar[tuple[str, ...]] = ("theta",)
     lazy: ClassVar[tuple[str, ...]] = ()
+    stepped: ClassVar[tuple[str, ...]] = ("theta", "omega")
     rates: ClassVar[Mapping[str, float]] = {"alpha": 1.0}
     constants: ClassVar[Mapping[str, float]] = {}
     uses_trace: ClassVar[bool] = False
@@ -166,6 +190,11 @@ class Rule:
         return 1.0
 
     @classmethod
+    def has_own_trace(cls) -> bool:
+        """Whether it is a user's rule with a trace, which may then last even where λ is 0."""
+        return not is_ours(cls.update) and (cls.uses_trace or "trace" in cls.update.__code__.co_names)
+
+    @classmethod
     def check(cls) -> None:
         """Refuse a declaration that compiled code could not follow."""
         if cls.vectors[:1] != ("theta",) or list(cls.rates)[:1] != ["alpha"] or "theta" in cls.lazy:
@@ -174,11 +203,15 @@ class Rule:
             checks.within_limit(f"{what} of a rule", len(getattr(cls, what)), limits.RULE_PARTS)
         if cls.revisit and "batch_size" not in cls.constants:
             raise ValueError(f"{cls.name} revisits batches, so it needs the constant batch_size")
+        if cls.guarded and not ("beta" in cls.rates and "regularization" in cls.constants):
+            raise ValueError(f"{cls.name} is guarded, so it needs the rate beta and the constant regularization")
         expected = [*cls.vectors, *cls.rates, *cls.constants]
         update = getattr(cls, "update", None)
         for function in (update, cls.revisit or update):
             if not inspect.isfunction(function) or list(inspect.signature(function).parameters)[1:] != expected:
                 raise TypeError(f"{cls.name} needs the static method update(step, {', '.join(expected)})")
+            if "next_phi" in function.__code__.co_names and not (cls.needs_next_action or cls.state_values):
+                raise ValueError(f"{cls.name} reads step.next_phi, so it must declare needs_next_action = True")
 
 
 RuleLike: TypeAlias = str | Rule | type[Rule]

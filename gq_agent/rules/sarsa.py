@@ -12,7 +12,7 @@ class Sarsa(Rule):
 
     @staticmethod
     def update(step: Step, theta: Vector, alpha: float, replacing: float) -> float:
-        delta = step.reward - step.q + step.discount * theta.dot(step.next_phi)
+        delta = step.reward - step.q + step.discount * step.bounded(theta.dot(step.next_phi))
         e = step.trace
         e.decay(step.gamma * step.trace_decay)
         if replacing:
@@ -31,7 +31,7 @@ class TrueOnlineSarsa(Rule):
 
     @staticmethod
     def update(step: Step, theta: Vector, alpha: float) -> float:
-        next_q = theta.dot(step.next_phi)
+        next_q = step.bounded(theta.dot(step.next_phi))
         delta = step.reward - step.q + step.discount * next_q
         drift = step.q - step.carried  # how far the last update moved this value
         e = step.trace

@@ -10,7 +10,8 @@ class TargetQ(Rule):
     """
 
     name, title = "target-q", "Target Q"
-    vectors, lazy = ("theta", "lag"), ("lag",)
+    vectors = stepped = ("theta", "lag")
+    lazy = ("lag",)
     constants = {"tau": 0.01, "ridge": 0.0}
 
     @staticmethod
@@ -19,7 +20,7 @@ class TargetQ(Rule):
         lag.scale(1.0 - tau)
         if ridge:
             lag.add(-alpha * ridge, theta)
-            theta.scale(1.0 - alpha * ridge)
+            theta.add(-alpha * ridge, theta)
         theta.add(alpha * delta, step.phi)
         lag.add(alpha * delta, step.phi)
         return delta

@@ -13,7 +13,15 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Action
 
 _LEVELS = 3  # of a continuous dimension: both ends and the middle
-JOINT_ACTIONS = 64  # up to this many combinations share one head; past it, each dimension has its own
+_MOST_WHOLE_LEVELS = 21  # of an integer Box's dimension, whose values are ordered, so that near ones do nearly the same
+_FEW_COMBINATIONS = 64  # up to this many share one head; past it, each dimension has its own, unless they are `joint`
+_MOST_COMBINATIONS = 1_024  # that can be joint: each step looks at all of them
+
+
+def _whole_levels(low: int, high: int, most: int) -> np.ndarray:
+    if high - low > limits.WHOLE_RANGE:
+        raise ValueError(f"Actions must be bounded, not range from {low:,} to {high:,}")
+    return low + np.rint(np.linspace(0, high - low, min(high - low + 1, most))).astype(np.int64)
 
 
 def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
@@ -33,7 +41,8 @@ def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
     elif isinstance(space, spaces.MultiBinary):
         firsts, sizes = np.zeros(math.prod(space.shape), int), np.full(math.prod(space.shape), 2)
     elif isinstance(space, spaces.Box):
-        firsts, sizes = space.low.ravel(), space.high.astype(float).ravel() - space.low.ravel() + 1
+        ends = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
+        return [_whole_levels(int(low), int(high), n_levels or _MOST_WHOLE_LEVELS) for low, high in ends]
     else:
         raise ValueError(
             f"Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, not {checks.brief(space)}. "
@@ -46,35 +55,42 @@ def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
 class Actions:
     """The choices of all heads are numbered in one run, so the second head's start where the first head's end."""
 
-    def __init__(self, space: spaces.Space, n_levels: int | None = None) -> None:
+    def __init__(self, space: spaces.Space, n_levels: int | None = None, joint: bool | None = None) -> None:
         self.space = space
         self.n_levels = None if n_levels is None else checks.count("action_levels", n_levels, 2, limits.ACTIONS)
         self._levels = _levels(space, self.n_levels)
         self._sizes = tuple(map(len, self._levels))
         self.continuous = space.dtype is not None and space.dtype.kind == "f"
-        self._joint = len(self._sizes) == 1 or math.prod(self._sizes) <= JOINT_ACTIONS
-        self.heads = (math.prod(self._sizes),) if self._joint else self._sizes
+        few = len(self._sizes) == 1 or math.prod(self._sizes) <= _FEW_COMBINATIONS
+        self.joint = few or bool(joint)
+        self.dimensions = self._sizes if self.joint and not few else ()  # of combinations too many to learn one by one
+        self.heads = (math.prod(self._sizes),) if self.joint else self._sizes
         self.count = checks.count("The number of actions", sum(self.heads), high=limits.ACTIONS)
         self.first = int(space.start) if isinstance(space, spaces.Discrete) else None  # if a choice is just shifted
         self.head_starts = np.cumsum((0, *self.heads[:-1]))
-        if self._joint:  # `table` has each choice's action; with several heads, only its own part of one
+        if self.joint:  # `table` has each choice's action; with several heads, only its own part of one
             grids = np.meshgrid(*self._levels, indexing="ij")
             self.table = np.stack(grids, axis=-1).reshape(self.count, *space.shape or ()).astype(space.dtype)
         else:
             self.table = np.concatenate(self._levels).astype(space.dtype)
 
+    def joined(self) -> Actions | None:
+        """The same actions under one head, which can learn how the dimensions interact; if they are not too many."""
+        can_join = not (self.joint or self.continuous) and math.prod(self._sizes) <= _MOST_COMBINATIONS
+        return Actions(self.space, self.n_levels, joint=True) if can_join else None
+
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         """Actions, for choices of shape (n, heads)."""
-        return self.table[choices[:, 0]] if self._joint else self.table[choices].reshape(-1, *self.space.shape or ())
+        return self.table[choices[:, 0]] if self.joint else self.table[choices].reshape(-1, *self.space.shape or ())
 
     def one_to_env(self, first_choice: int, all_choices: Callable[[], np.ndarray]) -> Action:
         """One action. With a single head, its choice says all."""
         if self.first is not None:
             return self.table[first_choice]
-        return self.table[first_choice].copy() if self._joint else self.to_env(all_choices())[0]
+        return self.table[first_choice].copy() if self.joint else self.to_env(all_choices())[0]
 
     def from_env(self, actions: Action, name: str = "actions") -> np.ndarray:
-        """Choices of shape (n, heads), for a batch of actions. A continuous one goes to its nearest level."""
+        """Choices of shape (n, heads), for a batch of actions. A Box's goes to its nearest level."""
         if self.first is not None and type(actions) is np.ndarray and actions.dtype == np.int64 and actions.ndim == 1:
             choices = actions - self.first  # the usual case, which may be millions long
             if 0 <= choices.min() <= choices.max() < self.count:
@@ -95,14 +111,14 @@ class Actions:
             shown = checks.brief(np.asarray(actions)[number].tolist())
             raise ValueError(f"{name}[{number}] is {shown}, which is not in {checks.brief(self.space)}")
         places = np.clip(np.rint(places), 0, steps).astype(np.int64)
-        return np.ravel_multi_index(tuple(places.T), self._sizes)[:, None] if self._joint else places + self.head_starts
+        return np.ravel_multi_index(tuple(places.T), self._sizes)[:, None] if self.joint else places + self.head_starts
 
     def choice(self, action: Action) -> int | np.ndarray:
         """The choices of one action."""
         try:
             if self.first is None:
                 choices = self.from_env(np.asarray(action)[None])[0]
-                return int(choices[0]) if self._joint else choices
+                return int(choices[0]) if self.joint else choices
             if 0 <= (number := operator.index(action) - self.first) < self.count:
                 return number
         except (TypeError, ValueError):
@@ -112,6 +128,6 @@ class Actions:
     def describe(self) -> str | None:
         if self.first is not None:
             return None
-        if self._joint:
+        if self.joint:
             return f"{self.count} {'levels' if len(self._sizes) == 1 else 'combinations'}"
         return f"{len(self.heads)} heads, with {self.count} choices between them"

@@ -17,7 +17,7 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Json
 from gq_agent.support.files import replacing
 
-FORMAT, VERSION = "gq-agent model", 2
+FORMAT, VERSION = "gq-agent model", 3
 _DOCUMENT = "model.json"
 
 Location = str | os.PathLike[str] | IO[bytes]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterator
 
@@ -12,9 +11,11 @@ from gymnasium import spaces
 from gq_agent.data.coverage import Coverage, CoverageReport, Habits
 from gq_agent.engine import survey
 from gq_agent.engine.state import AgentState, FitReport, pass_again, problem_of
+from gq_agent.engine.step_sizes import USAGE
 from gq_agent.engine.survey import Survey
 from gq_agent.engine.weights import Weights
 from gq_agent.engine.workspace import transition_type
+from gq_agent.features.bounds import Reach
 from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import CompiledEncoder
@@ -22,7 +23,7 @@ from gq_agent.features.functions import FunctionReader
 from gq_agent.features.grid import GridEncoder
 from gq_agent.features.linear import LinearQ
 from gq_agent.features.packing import Arrays, pack_space, same_space, unpack_space
-from gq_agent.features.sharing import SharingEncoder
+from gq_agent.features.sharing import SharingEncoder, n_parts
 from gq_agent.features.spaces import OneHotReader, OneHotSpace
 from gq_agent.features.state_values import AroundEncoder, StateEncoder
 from gq_agent.policies import Policy
@@ -32,8 +33,8 @@ from gq_agent.settings import Settings, resolve
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import Reader
 from gq_agent.spaces.schema import Schema
-from gq_agent.storage import format_1
-from gq_agent.storage.archive import Location, damage_reported, read_archive, write_archive
+from gq_agent.storage import format_1, format_2
+from gq_agent.storage.archive import VERSION, Location, damage_reported, read_archive, write_archive
 from gq_agent.support import checks
 from gq_agent.support.aliases import Json, Options
 from gq_agent.support.fingerprint import is_ours
@@ -69,16 +70,37 @@ def users_code(state: AgentState) -> Options:
 def _status_entries(weights: Weights) -> Iterator[tuple[str, np.ndarray]]:
     """Views of all that the status holds but the settings and the faults, which can be worked out again."""
     status = weights.status_array
-    yield "status.scales", status["scales"]
+    yield from ((f"status.{name}", status[name]) for name in ("scales", "novelty_at_start"))
+    yield "status.knobs.norm_squared", status["knobs"]["norm_squared"]
     for part in ("clock", "guard", "centering", "episodes"):
         yield from ((f"status.{part}.{name}", status[part][name]) for name in status[part].dtype.names or ())
     yield from ((f"status.rings.{name}", status["rings"][name]) for name in ("survey_at", "surveyed", "buffered"))
+
+
+def _usage_entries(weights: Weights) -> Arrays:
+    """Only for the weights that have been used, which in a large table are few."""
+    used = np.flatnonzero(weights.usage["uses"])
+    arrays = {f"usage.{name}": weights.usage[name][used] for name in USAGE.names or ()}
+    if len(weights.novelty):
+        arrays["usage.novelty"] = weights.novelty[used]
+    return arrays | {"usage.index": used.astype(np.uint32)} if len(used) else {}
+
+
+def _read_usage(weights: Weights, arrays: Arrays) -> None:
+    if not arrays:
+        return
+    used = arrays.pop("index")
+    weights.make_room(usage=True, novelty="novelty" in arrays)
+    for name, values in arrays.items():
+        whole = weights.novelty if name == "novelty" else weights.usage[name]
+        whole[used] = checks.finite_array(f"usage.{name}", values, used.shape, _LARGEST)
 
 
 def write_model(location: Location, state: AgentState, log_folder: str) -> None:
     weights, encoder, settings = state.weights, state.linear.encoder, state.settings
     arrays = {f"vectors.{name}": vector for name, vector in zip(weights.names, weights.stored, strict=True)}
     arrays |= {name: view[0] for name, view in _status_entries(weights)}
+    arrays |= _usage_entries(weights)
     arrays |= {f"features.{name}": np.asarray(value) for name, value in encoder.arguments.items()}
     arrays |= {f"unfinished.{name}": value for name, value in state.unfinished.items()}
     tables = {name: getattr(settings, name) for name in _POLICIES} | {"allowed_actions": settings.allowed}
@@ -95,7 +117,8 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
             }
     if state.survey:
         arrays |= {
-            "survey.sources": state.survey.sources,
+            "survey.seen": state.survey.reach.seen,
+            "survey.movable": state.survey.reach.movable,
             "survey.rows": state.survey.rows[: weights.rings["surveyed"]],
         }
     if settings.rule.revisit and state.buffer is not None:  # a batch that is under way; replay's buffer is not kept
@@ -112,6 +135,7 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
         "action_space": pack_space(state.actions.space, arrays, "action_space"),
         "action_type": str(state.actions.space.dtype),
         "action_levels": state.actions.n_levels,
+        "joint_actions": state.actions.joint,
         "predict_draws": state.predict_draws.item(),
         "review_due": state.survey and state.survey.due,
         "coverage": coverage and coverage.report,
@@ -136,9 +160,9 @@ class SavedModel:
         self._location = location
         self._document, self._arrays = document, _ = read_archive(location)
         with damage_reported(location):
-            self._upgraded = document["version"] == 1
-            if self._upgraded:
-                format_1.upgrade(self._document, self._arrays)
+            for earlier in (format_1, format_2)[document["version"] - 1 :]:
+                earlier.upgrade(self._document, self._arrays)
+            self._upgraded = document["version"] < VERSION
             self.steps = int(self._arrays["status.clock.steps"])
             self.algorithm = str(document["algorithm"])
             self.log_folder = "/".join(re.findall(r"[^/\\:]*[^/\\:.]", document["log_folder"]))  # stays inside
@@ -168,13 +192,13 @@ class SavedModel:
             stored, problem = self._stored_settings(), problem_of(linear, actions)
             defaulted = [str(name) for name in self._document["defaulted"] if name not in changes]
             resolve(rule, {}, stored, problem)
+        if changes.keys() & {"gamma", "textbook", "beta", "regularization"}:  # other defaults follow these
+            stored = {name: value for name, value in stored.items() if name not in defaulted}
         settings = resolve(rule, changes, stored, problem)  # now only the changes can be wrong
-        settings = dataclasses.replace(settings, adapts_alpha="alpha" in defaulted)
         with damage_reported(location):
             state = self._state(linear, actions, settings)
-        if "gamma" in changes:
-            state.weights.guard["low"] = state.weights.guard["high"] = 0.0
-            state.weights.allow_present_values(linear.encoder)
+        if settings.gamma != self._document["settings"]["gamma"]:
+            state.weights.expect_other_values(linear.encoder)
         state.defaulted, state.missing = defaulted, missing
         return state
 
@@ -186,9 +210,9 @@ class SavedModel:
         action_space.dtype = np.dtype(document.get("action_type", action_space.dtype))
         if action_space.dtype.kind not in "biuf":
             raise ValueError("its actions are not numbers")
-        actions = Actions(action_space, document["action_levels"])
+        actions = Actions(action_space, document["action_levels"], document["joint_actions"])
         shared = bool(document.get("shared"))
-        n_actions = 1 if rule.state_values else actions.count + shared
+        n_actions = 1 if rule.state_values else n_parts(actions.heads, actions.dimensions) if shared else actions.count
         if code is None or callable(code):
             encoder = Encoder.kinds[document["features"]](n_actions=n_actions, **arguments)  # type: ignore[arg-type]
         else:
@@ -198,7 +222,7 @@ class SavedModel:
         if rule.state_values:
             encoder = StateEncoder(encoder, actions.count)
         elif shared:
-            encoder = SharingEncoder(encoder, len(actions.heads))
+            encoder = SharingEncoder(encoder, len(actions.heads), actions.dimensions)
         return LinearQ(reader, encoder, actions.heads), actions
 
     def _stored_settings(self) -> Options:
@@ -221,9 +245,10 @@ class SavedModel:
             if name in self._arrays or not self._upgraded:
                 counted = view.dtype.kind == "i"
                 checks.finite_array(name, self._arrays[name], view.shape[1:], _LARGEST_COUNT if counted else _LARGEST)
-                if counted and name != "status.guard.unanswered_at" and self._arrays[name] < 0:
+                if counted and name != "status.guard.diverged_at" and self._arrays[name] < 0:
                     raise ValueError(f"{name} is negative")
                 view[0] = self._arrays[name]
+        _read_usage(weights, _section(self._arrays, "usage."))
         checks.finite_array(
             "1 / a vector's scale", 1 / np.maximum(np.abs(weights.status["scales"]), 1e-200), largest=1e150
         )
@@ -259,7 +284,8 @@ class SavedModel:
         )
 
     def _survey(self, width: int) -> Survey:
-        kept = Survey(self._arrays["survey.sources"].reshape(2, width).astype(np.int64))
+        seen = checks.finite_array("survey.seen", self._arrays["survey.seen"], (2, width), _LARGEST)
+        kept = Survey(Reach(seen, self._arrays["survey.movable"].reshape(2, width) != 0))
         rows = checks.finite_array("survey.rows", self._arrays["survey.rows"], largest=_LARGEST).reshape(-1, width)
         kept.rows[: len(rows)] = rows[: survey.ROWS]
         kept.due = checks.count("review_due", self._document["review_due"], high=NEVER)

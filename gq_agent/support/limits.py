@@ -2,6 +2,7 @@
 
 STATES = 10_000_000
 ACTIONS = 4_096
+WHOLE_RANGE = 10**9  # of an integer action
 TRANSITIONS = 100_000_000  # outcomes of a finite MDP, or rows of a dataset
 WEIGHTS = 50_000_000
 ARRAY_ENTRIES = 200_000_000  # a user's dense array

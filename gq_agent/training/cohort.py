@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gq_agent.compiler.abreast import has_wide_vectors
-from gq_agent.engine import centering, cohort_loops
-from gq_agent.engine.cohort_loops import Shared
+from gq_agent.engine import cohort_loops
+from gq_agent.engine.cohort_loops import Arrays, Shared
 from gq_agent.engine.state import AgentState, first_draws
 from gq_agent.engine.weights import Weights
 from gq_agent.engine.workspace import Spec
@@ -67,7 +67,7 @@ class Recruits(NamedTuple):
 def _spec_for(alone: Spec, n_runs: int, n_steps: int) -> Spec:
     spec, held = alone._replace(sampled=False), alone.layout.for_vector_lanes()
     worth_it = has_wide_vectors() and n_runs >= _FEWEST_IN_LANES and n_runs * n_steps >= _STEPS_WORTH_LANES
-    branches_freely = spec.traced or spec.masked or len(spec.heads) > 1
+    branches_freely = spec.keeps_trace or spec.masked or spec.bounded or spec.tracks_usage or len(spec.heads) > 1
     return spec._replace(layout=held, in_lanes=True) if held and worth_it and not branches_freely else spec
 
 
@@ -90,8 +90,10 @@ class Cohort:
         if spec.in_lanes:
             self.vectors, loop = members["vectors"], cohort_loops.in_lanes
         else:
-            self.vectors, loop = np.zeros((n_runs, *workspace.vectors.shape)), cohort_loops.in_turn
-            self._arguments += self.vectors, np.zeros((n_runs, *workspace.traces.shape), workspace.traces.dtype)
+            parts = (getattr(workspace, name) for name in Arrays._fields)
+            arrays = Arrays(*(np.zeros((n_runs, *part.shape), part.dtype) for part in parts))
+            self.vectors, loop = arrays.vectors, cohort_loops.in_turn
+            self._arguments += (arrays,)
         self._kernel = loop(spec, first.base.simulator, self._worlds.dtype)
         self._centered: list[tuple[int, Weights, AgentState]] = []
         for group, place in zip(groups, self.places, strict=True):
@@ -121,8 +123,8 @@ class Cohort:
             self.knot = min(self.knot, group.state.follow_schedules())
             self.status["knobs"]["segments"][place] = group.state.weights.knobs["segments"]
         for number, weights, state in self._centered:
-            if not self.faults[number] and (wait := centering.review(weights, state.linear.encoder, state.settings)):
-                self.knot = min(self.knot, self.steps + wait)
+            if not self.faults[number]:
+                self.knot = min(self.knot, self.steps + state.review_centering(weights))
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         self._kernel(*self._arguments, n_steps)

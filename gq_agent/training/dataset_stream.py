@@ -29,7 +29,7 @@ class DatasetStream:
     def __init__(self, experience: Experience, state: AgentState) -> None:
         masked, settings = experience.masks is not None, state.settings
         self.actors = Actors(state, 1, masked, logged=True)
-        shuffles = settings.adapts_alpha and not settings.trace_decay
+        shuffles = settings.divides_by_norm and not settings.trace_decay
         masks = (NO_MASKS if each is None else each for each in (experience.masks, experience.next_masks))
         self._log = loops.Log(
             experience.rows,

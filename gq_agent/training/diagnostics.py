@@ -103,7 +103,7 @@ class Estimate:
         errors = (
             sample["reward"] + settings.gamma * np.where(sample["terminated"], 0.0, next_values) - phi @ theta[used]
         )
-        errors -= actors.weights.centering["subtracted"]
+        errors -= actors.weights.centering["average_reward"]
         ratios = np.ones(len(rows))
         if settings.rule.state_values:
             taken = np.arange(len(rows)), sample["action"][:, 0]

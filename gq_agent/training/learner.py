@@ -21,6 +21,7 @@ from gq_agent.settings import check_names
 from gq_agent.spaces.actions import Actions
 from gq_agent.support import checks
 from gq_agent.support.aliases import Options
+from gq_agent.support.files import array_if_named
 from gq_agent.training.diagnostics import exact_objective
 from gq_agent.training.own_loop import OwnLoop
 from gq_agent.training.single_stream import SingleStream
@@ -49,6 +50,14 @@ def _check_fits(state: AgentState, env: AnyEnv) -> None:
         )
 
 
+def _with_complete_policies(chosen: Options, env: AnyEnv) -> Options:
+    """A policy's table may leave the rows of terminal states at 0, where the model says which those are."""
+    policies = {name: array_if_named(chosen.get(name)) for name in ("target_policy", "behavior_policy")}
+    tables = {name: policy for name, policy in policies.items() if isinstance(policy, np.ndarray | list | tuple)}
+    model = exact_model(env) if tables else None
+    return chosen | {name: model[0].completed(name, table) for name, table in tables.items()} if model else chosen
+
+
 class Learner:
     """`chosen` holds the user's settings, which are resolved as soon as an environment or data gives the spaces."""
 
@@ -73,8 +82,10 @@ class Learner:
         action_space = spaces_of(env)[1]
         if self.known_state:
             _check_fits(self.state, env)
-            self.state.actions = Actions(action_space, self.state.actions.n_levels)  # in this one's number type
+            known = self.state.actions
+            self.state.actions = Actions(action_space, known.n_levels, known.joint)  # in this one's number type
         else:
+            self.chosen = _with_complete_policies(self.chosen, env)
             self._begin(
                 observed_in(env), Actions(action_space, self.chosen.get("action_levels")), brought_settings(env)
             )

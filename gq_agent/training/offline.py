@@ -19,6 +19,7 @@ from gq_agent.fitting.fit import fit_values
 from gq_agent.fitting.habits import fit_habits
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.choice import fixed_probabilities
+from gq_agent.rules.greedy_gq import GreedyGQ
 from gq_agent.rules.q_learning import QLearning
 from gq_agent.settings import describe_array
 from gq_agent.support import checks
@@ -36,9 +37,9 @@ def choose_method(state: AgentState, method: str | None, epochs: int | None) -> 
     if method == FIT and epochs is not None:
         raise ValueError("The least-squares fit runs until it has converged, so it takes no epochs")
     settings = state.settings
-    plain_rule = settings.guarded or settings.rule is QLearning
+    plain_rule = settings.rule.update is (GreedyGQ.update if settings.guarded else QLearning.update)
     traced = settings.trace_decay and "trace_decay" not in state.defaulted
-    untuned = plain_rule and settings.adapts_alpha and epochs is None and not traced and settings.radius is None
+    untuned = plain_rule and settings.own_steps and epochs is None and not traced and settings.radius is None
     return method or (FIT if untuned else PASSES)
 
 
@@ -84,9 +85,8 @@ class OfflineRun:
         self._restricted: dict[int, tuple[Experience, Coverage | None]] = {}
         rows = self._experience.rows
         if self._untrained and np.isfinite(some := rows[:: len(rows) // _BOUNDS_ROWS + 1].astype(float)).all():
-            state.review_bounds(some, settling=True)
+            state.review_features(some, len(rows))
         state.trained_on = np.append(state.trained_on, self._experience.episode_keys())
-        state.weights.centering["started"] = 1  # later learning online must not start afresh
         if "trace_decay" in state.defaulted:  # logged data is off-policy, where long traces can diverge
             state.settings = dataclasses.replace(state.settings, trace_decay=0.0)
             state.weights.turn_knobs(state.settings, state.linear.encoder)

@@ -15,17 +15,17 @@ def divergence(state: AgentState) -> str | None:
     if not weights.diverged:
         return None
     met = (
-        f"a value reached {guard['unanswered_value']:.3g}, far beyond what the rewards allow, and "
-        if guard["unanswered_value"]
+        f"a value reached {guard['diverged_value']:.3g}, far beyond what the rewards allow, and "
+        if guard["diverged_value"]
         else ""
     )
     return f"The weights are diverging: {met}‖θ‖ = {norm(weights.theta):.3g}."
 
 
 def no_solution(state: AgentState, diagnostics: Exact | Estimate | None) -> str | None:
-    """Where the correction is in force, learning descends J. If J stays high all the same, it has no low point near."""
+    """At its full strength the correction descends J. If J stays high all the same, it has no low point near."""
     settings, weights = state.settings, state.weights
-    corrected = "omega" in weights.names and (weights.guard["stage"] > 0 or not settings.guarded)
+    corrected = "omega" in weights.names and (weights.fully_corrected or not settings.guarded)
     if not (corrected and diagnostics) or state.linear.encoder.aggregating or weights.clock["updates"] < _LONG_ENOUGH:
         return None
     share = diagnostics.unexplained()

@@ -69,7 +69,7 @@ class RunLog(Observer):
         values = {"train/theta_norm": norm(weights.theta)}
         values |= {f"train/{name}": state.rate(name) for name in state.settings.rates}
         if state.settings.guarded:
-            values["train/guard_stage"] = weights.guard["stage"] + weights.guard["halvings"]
+            values["train/guard_stage"] = weights.fully_corrected
         if steps > self._logged_step:
             values["train/td_error"] = weights.clock["td_error_sum"] / (steps - self._logged_step)
             values["time/fps"] = (steps - self._first_step) / (time.perf_counter() - self._started)

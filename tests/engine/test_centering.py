@@ -6,7 +6,7 @@ import pytest
 from helpers import eight_states, play
 from tasks import access_control_share, best_average_reward
 
-from gq_agent import GreedyGQAgent, make_env
+from gq_agent import FiniteMDP, GreedyGQAgent, make_env
 
 
 @pytest.mark.parametrize("shift", [0.0, -1e4, 1e4])
@@ -27,8 +27,9 @@ def test_the_best_average_reward_is_the_books():
     assert best_average_reward(mdp.transitions, mdp.rewards) == pytest.approx(2.74, abs=0.02)
 
 
-def test_with_tiles_too():
-    env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: reward + 100)
+@pytest.mark.parametrize("shift", [100, -100])
+def test_with_tiles_too(shift):
+    env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: reward + shift)
     assert play(GreedyGQAgent(env, seed=0).learn(100_000), gym.make("Pendulum-v1"), 20, 0).returns.mean() > -220
 
 
@@ -52,3 +53,44 @@ def test_a_saved_run_goes_on_as_if_unbroken():
         agent.learn(3_000, reset_num_timesteps=False)
     np.testing.assert_array_equal(whole.theta, resumed.theta)
     assert whole.average_reward == resumed.average_reward
+
+
+@pytest.mark.parametrize(("first", "then"), [(1.0, 0.9), (0.99, 1.0)])
+def test_a_saved_run_goes_on_under_another_gamma(first, then):
+    mdp = eight_states()
+    GreedyGQAgent(mdp, gamma=first, seed=0).learn(100_000).save("model")
+    agent = GreedyGQAgent.load("model", mdp, gamma=then).learn(100_000)
+    if then == 1:
+        assert agent.average_reward == pytest.approx(best_average_reward(mdp.transitions, mdp.rewards), rel=0.02)
+    else:
+        np.testing.assert_allclose(agent.q_values(np.arange(8)).max(axis=1), mdp.optimal_values(then), rtol=0.02)
+
+
+def test_weights_that_were_given_are_kept():
+    states = np.arange(101)
+    transitions = np.eye(101)[np.column_stack([np.minimum(states + 1, 100), np.maximum(states - 1, 0)])]
+    corridor = FiniteMDP(transitions, np.outer(states < 100, [-1, -2]), states == 0, [100])
+    agent = GreedyGQAgent(corridor, seed=0)
+    agent.theta = corridor.action_values(corridor.optimal_values(0.99), 0.99).ravel()
+    assert agent.learn(3_000).q_values(0).max() == pytest.approx(-63.4, abs=0.01)
+
+
+class Prize(gym.Env):
+    """A walk from the middle of a line. Its right end pays 100 with chance 0.01, and its left end 0.1 for sure."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,), float), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0.5
+        return np.array([self.place]), {}
+
+    def step(self, action):
+        self.place = float(np.clip(self.place + 0.1 * action - 0.05, 0, 1))
+        reward = 100.0 * (self.place > 0.8 and self.np_random.random() < 0.01) + 0.1 * (self.place < 0.2)
+        return np.array([self.place]), reward, False, False, {}
+
+
+def test_a_rare_prize_does_not_set_the_level_of_all_values():
+    agents = [GreedyGQAgent(gym.wrappers.TimeLimit(Prize(), 60), seed=seed).learn(30_000) for seed in range(5)]
+    assert np.median([play(agent, agent.env, 300, 0).returns.mean() for agent in agents]) > 45  # the best is 54

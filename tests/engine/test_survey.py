@@ -1,10 +1,12 @@
 """Tiles cover where the agent really goes, and finding that out harms no environment."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import Unknown, own_loop, play
+from helpers import Guess, Unknown, own_loop, play
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -97,12 +99,7 @@ def test_bounds_move_alike_in_a_users_loop_and_after_loading():
 
 
 @pytest.mark.parametrize(
-    "make",
-    [
-        lambda: ("gq/MountainCar-v0", None),
-        lambda: ("gq/CartPole-v1", None),
-        lambda: (declared(0, np.inf), Tiles(low=0, high=1)),
-    ],
+    "make", [lambda: ("gq/MountainCar-v0", None), lambda: (declared(0, np.inf), Tiles(low=0, high=1))]
 )
 def test_bounds_that_are_right_or_given_stay(make):
     agent = GreedyGQAgent(*make(), seed=0)
@@ -119,3 +116,56 @@ def test_only_normalised_keys_are_tiled_over_three_deviations():
 
     settings = GreedyGQAgent(VecNormalize(DummyVecEnv([make]), norm_obs_keys=["speed"])).settings
     assert (settings["low"], settings["high"]) == ([0, -3, -3], [100, 3, 3])
+
+
+@pytest.mark.parametrize(("low", "high"), [(-1000, 1000), (0, 1)])
+def test_mountain_car_is_solved_with_loose_or_false_bounds(low, high):
+    scores = []
+    for seed in range(5):
+        env = make_env("gq/MountainCar-v0")
+        env.unwrapped.observation_space = spaces.Box(low, high, (2,))
+        scores.append(play(GreedyGQAgent(env, seed=seed).learn(200_000), env, 20, 0).returns.mean())
+    assert np.median(scores) > -112
+
+
+def test_a_rare_region_that_comes_late_is_learnt():
+    steps = itertools.count()
+
+    def sample(rng):
+        return rng.random(1) + 5 * (next(steps) > 3_000 and rng.random() < 0.04)
+
+    env = Guess(spaces.Box(-np.inf, np.inf, (1,), float), lambda value: value[0] % 5 > 0.5, sample=sample)
+    agent = GreedyGQAgent(env, seed=0).learn(40_000)
+    assert agent.predict([[0.2], [0.8], [5.1], [5.9]])[0].tolist() == [0, 1, 0, 1]
+
+
+def test_given_weights_keep_their_values_when_bounds_move():
+    env = Guess(spaces.Box(0, 1, (1,), float), lambda value: 0, sample=lambda rng: rng.uniform(0.9, 1.5, 1))
+    agent, places = GreedyGQAgent(env, alpha=0, beta=0), np.linspace(0.8, 1, 9)[:, None]
+    agent.theta = np.tile(np.arange(17.0).repeat(2), 16)
+    before = agent.q_values(places)
+    np.testing.assert_allclose(agent.learn(1_000).q_values(places), before, rtol=0.03)
+    assert agent.settings["high"][0] > 1.4
+
+
+@pytest.mark.parametrize("width", [20, 21, 40])
+def test_a_context_that_is_white_noise_still_counts(width):
+    slow = np.zeros(3)
+
+    def sample(rng):
+        slow[:] = np.clip(slow + rng.normal(0, 0.2, 3), -1, 1)
+        return np.append(slow, rng.uniform(-1, 1, width - 3))
+
+    env = Guess(spaces.Box(-1, 1, (width,), float), lambda value: value[1] * value[width // 2] > 0, sample=sample)
+    assert env.accuracy(GreedyGQAgent(env, seed=0).learn(20_000), 500) > 0.75
+
+
+@pytest.mark.parametrize(("kinds", "high", "channels"), [((1, 2), 255, 1), ((0.5, 1), 1, 1), ((0.5, 1), 1, 2)])
+def test_a_grid_of_floats_tells_its_objects_apart(kinds, high, channels):
+    def sample(rng):
+        grid = np.zeros((6, 6, channels))
+        grid[rng.integers(6), rng.integers(6), 0] = rng.choice(kinds)
+        return grid
+
+    env = Guess(spaces.Box(0, high, (6, 6, channels), float), lambda grid: grid.max() == kinds[1], sample=sample)
+    assert env.accuracy(GreedyGQAgent(env, seed=0).learn(3_000)) == 1

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from gq_agent import FiniteMDP, GreedyGQAgent, Objective, make_env
+from gq_agent import FiniteMDP, GreedyGQAgent, Objective, ValuePredictor, make_env
 
 CHAIN = np.eye(5, k=1)[:, None]  # five states in a row
 
@@ -21,6 +21,7 @@ def test_optimal_values_are_the_best_of_all_policies(seed, gamma, penalty):
     rng = np.random.default_rng(seed)
     transitions, rewards = rng.dirichlet(np.ones(5), (5, 2)), rng.random((5, 2))
     rewards[0, 1] += penalty
+    rewards[4] = 0
     going_on, rows = transitions[:4, :, :4], np.arange(4)
     policies = map(list, itertools.product(range(2), repeat=4))
     best = np.max(
@@ -83,3 +84,29 @@ def test_a_reward_of_minus_infinity_masks_the_action(source):
     assert agent.objective().regret(agent.theta) == 0
     observation, info = make_env(mdp).reset(seed=0)
     assert info["action_mask"].tolist() == [1, observation]
+
+
+TO_THE_GOAL = np.eye(3)[[[0, 1], [0, 2], [2, 2]]]
+
+
+def test_a_reward_in_a_terminal_states_own_row_is_refused():
+    with pytest.raises(ValueError, match=r"pay on entry.*rewards\[:, :, 2\]"):
+        FiniteMDP(TO_THE_GOAL, [[0, 0], [0, 0], [1, 1]], terminal=[2])
+
+
+@pytest.mark.parametrize(
+    ("rewards", "value"),
+    [(np.full((3, 2), -1.0), -2), (np.broadcast_to([0, 0, 1.0], (3, 2, 3)), 1)],
+    ids=["step", "entry"],
+)
+def test_rewards_that_fill_all_rows_alike_are_accepted(rewards, value):
+    assert FiniteMDP(TO_THE_GOAL, rewards, terminal=[2]).optimal_values(1)[0] == pytest.approx(value)
+
+
+def test_a_policy_needs_no_row_for_a_terminal_state():
+    mdp, policy = FiniteMDP(TO_THE_GOAL, np.full((3, 2), -1.0), terminal=[2]), [[0, 1], [0, 1], [0, 0]]
+    learnt = ValuePredictor(mdp, target_policy=policy, gamma=1, seed=0).learn(2_000).values([0, 1])
+    np.testing.assert_allclose([learnt, mdp.policy_values(policy, 1)[:2]], [[-2, -1]] * 2, atol=0.01)
+    assert Objective(mdp, target_policy=policy).target_policy[2].sum() == 1
+    with pytest.raises(ValueError, match="state 0 sum to 0"):
+        ValuePredictor(mdp, target_policy=[[0, 0], [0, 1], [0, 1]])

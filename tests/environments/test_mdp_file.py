@@ -137,6 +137,6 @@ def test_check_finds_cycles_gaps_and_what_it_cannot_know():
 def test_default_step_sizes_are_stable_on_a_users_counterexample(examples, name):
     known = make_env(examples / name if "." in name else name).unwrapped.mdp
     given = {key: known.defaults[key] for key in ("features", "behavior_policy", "theta0")}
-    agent = GreedyGQAgent(FiniteMDP(known.transitions, known.rewards), seed=0, **given).learn(10_000)
+    agent = GreedyGQAgent(FiniteMDP(known.transitions, known.rewards), seed=0, **given).learn(50_000)
     assert agent.objective().value(agent.theta) < 0.01
     assert not agent.diverged

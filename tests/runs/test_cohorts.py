@@ -38,9 +38,11 @@ def swept(env, grid, seeds, **settings):
 def ending_mdp():
     rng = np.random.default_rng(0)
     features = rng.standard_normal((5, 2, 3)) / 2
-    defaults = {"features": features, "state_features": features[:, 0]}
+    defaults = {"features": features, "state_features": features[:, 0], "textbook": True}
     moves = rng.dirichlet(np.ones(5), (5, 2))
-    return FiniteMDP(moves, rng.standard_normal((5, 2)), terminal=[4], time_limit=7, defaults=defaults)
+    return FiniteMDP(
+        moves, rng.standard_normal((5, 2)) * (np.arange(5) < 4)[:, None], terminal=[4], time_limit=7, defaults=defaults
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,7 @@ def ending_mdp():
     [
         ("MDP3", {}),
         ("MDP3", {"algorithm": MOMENTUM}),
-        (ending_mdp(), {"trace_decay": 0}),  # with the guard, and ε-greedy
+        (ending_mdp(), {"trace_decay": 0}),  # with ε-greedy
         (ending_mdp(), {"algorithm": "sarsa", "trace_decay": 0}),
         (ending_mdp(), {"algorithm": "tdc", "target_policy": [0.3, 0.7], "behavior_policy": "uniform"}),
     ],

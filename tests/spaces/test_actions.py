@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium import spaces
 from helpers import own_loop, play
@@ -87,3 +88,31 @@ def test_held_actions_find_a_far_goal():
 def test_holds_do_not_depend_on_where_a_run_pauses():
     runs = [GreedyGQAgent("Pendulum-v1", seed=0).learn(3_000, log_interval=every) for every in (7, 1_000)]
     np.testing.assert_array_equal(runs[0].theta, runs[1].theta)
+
+
+class AtMostTwo(Aim):
+    """Ten switches. Each that is on pays its worth, unless more than two are."""
+
+    def step(self, action):
+        return 0, float(action @ self.best) if action.sum() <= 2 else 0.0, True, False, {}
+
+
+def test_actions_that_interact_are_learnt_saved_and_exported():
+    worths = np.linspace(0.2, 2, 10)
+    GreedyGQAgent(AtMostTwo(spaces.MultiBinary(10), worths), seed=0).learn(20_000).save("model")
+    agent = GreedyGQAgent.load("model")
+    assert agent.predict(0)[0] @ worths == pytest.approx(3.8)
+    session = onnxruntime.InferenceSession(agent.export("policy.onnx"))
+    assert session.run(["actions"], {"observations": np.array([0])})[0][0] @ worths == pytest.approx(3.8)
+
+
+def test_many_combinations_still_learn_from_each_other():
+    env = Aim(spaces.MultiDiscrete([5] * 4), [0, 3, 2, 4])
+    assert GreedyGQAgent(env, seed=0).learn(1_500).predict(0)[0].tolist() == [0, 3, 2, 4]
+
+
+@pytest.mark.parametrize(("levels", "n_values", "nearest"), [(5, 5, 25), (None, 21, 35), (1_000, 101, 36)])
+def test_an_integer_box_is_cut_into_levels(levels, n_values, nearest):
+    agent = GreedyGQAgent(Aim(spaces.Box(0, 100, (1,), int), [36]), action_levels=levels, seed=0).learn(2_000)
+    assert len(agent.q_values(0)) == n_values
+    assert agent.predict(0)[0].tolist() == [nearest]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DATA, logged
+from helpers import DATA, logged, play
 
 from gq_agent import Agent, EpsilonGreedy, GreedyGQAgent, QLearningAgent, TileFeatures, load_results, make_env
 from gq_agent.support import limits
@@ -64,7 +64,7 @@ def test_a_users_own_loop_goes_on_with_its_trace():
 def test_the_file_is_json_and_plain_arrays():
     GreedyGQAgent("CartPole-v1").save("model")
     with zipfile.ZipFile("model.zip") as archive:
-        assert json.loads(archive.read("model.json"))["version"] == 2
+        assert json.loads(archive.read("model.json"))["version"] == 3
         assert all(
             np.load(archive.open(name), allow_pickle=False) is not None
             for name in archive.namelist()
@@ -110,8 +110,8 @@ def test_clear_errors():
         agent.load("model")
     with pytest.raises(FileNotFoundError):
         GreedyGQAgent.load("nothing")
-    rewrite("model.zip", "model.json", lambda data: data.replace(b'"version": 2', b'"version": 3'))
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    rewrite("model.zip", "model.json", lambda data: data.replace(b'"version": 3', b'"version": 4'))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         GreedyGQAgent.load("model")
 
 
@@ -149,3 +149,24 @@ def test_results_of_format_2_still_open():
     arrays = load_results("results.sqlite").arrays()
     for name, expected in np.load(DATA / "format_2" / "results.npz").items():
         np.testing.assert_array_equal(arrays[name], expected)
+
+
+UNFINISHED = DATA / "format_2" / "unfinished"
+
+
+@pytest.mark.parametrize("name", ["car", "queue", "batch", "predictor", "whole_actions"])
+def test_runs_of_format_2_keep_their_values(name):
+    expected, agent = json.loads((UNFINISHED / "values.json").read_text())[name], Agent.load(UNFINISHED / name)
+    values = agent.values if name == "predictor" else agent.q_values
+    np.testing.assert_allclose(values(np.array(expected["observations"])), expected["q_values"], rtol=1e-12)
+
+
+def test_runs_of_format_2_go_on_learning():
+    def resumed(name, env, steps):
+        return Agent.load(UNFINISHED / name, env).learn(steps, reset_num_timesteps=False)
+
+    car = resumed("car", "gq/MountainCar-v0", 200_000)
+    assert play(car, car.env, 20, 0).returns.mean() > -115
+    assert resumed("queue", "AccessControl", 1_000_000).average_reward == pytest.approx(2.74, abs=0.05)
+    assert resumed("predictor", "RandomWalk", 50_000).values(3) == pytest.approx(0.5, abs=0.03)
+    assert resumed("batch", "MDP3", 100).num_timesteps == 250

@@ -1,0 +1,52 @@
+"""A step size for each weight, as a share of α. It falls with use, and stays up only while errors keep one sign.
+
+    share = min(1, N / (N + uses) + K · (recent mean of δ)² / (mean of δ²))
+
+The first term alone would make a weight the average of its targets. The second is near 0 where δ is mostly noise, and
+large where the weight lags behind its target (after George and Powell 2006; Schaul, Zhang and LeCun 2013).
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gq_agent.compiler.jit import Native, inline
+
+_FULL_STEPS = 30.0  # N: about this many uses carry a value across a task, before averaging starts
+_DRIFT_GAIN = 2.0  # K. With more, a run of lucky rewards passes for a lag.
+_WINDOWS = 10.0  # the recent mean covers about the last one of this many parts of a weight's uses
+_TINY = 1e-300
+
+# All zeros is a weight that has never been used, and takes full steps. Its share is 1 − `restraint`.
+USAGE = np.dtype([(name, "f8") for name in ("uses", "mean_error", "squared_errors", "restraint", "used_at")])
+
+
+@inline
+def own_share(usage: np.ndarray, index: int) -> float:
+    return 1.0 - usage[index].restraint
+
+
+@inline
+def note_use(usage: np.ndarray, phi: Native, norm_squared: float, error: float) -> tuple[float, float]:
+    """Count one use of φ, which its weights share by φᵢ². Returns their mean restraint until now, and their mean youth.
+
+    A weight's youth is N / (N + uses).
+    """
+    restraint = youth = 0.0
+    total, per_norm = _TINY, 1.0 / norm_squared
+    for k in range(phi.size()):
+        index, value = phi.entry(k)
+        weight, use = usage[index], value * value * per_norm
+        weight.uses += use
+        count = _FULL_STEPS + weight.uses
+        per_count = 1.0 / count
+        weight.mean_error += use * _WINDOWS * per_count * (error * math.copysign(1.0, value) - weight.mean_error)
+        weight.squared_errors += use * error * error
+        drift = weight.mean_error * weight.mean_error * count / (weight.squared_errors + _TINY)
+        total += use
+        restraint += use * weight.restraint
+        youth += use * _FULL_STEPS * per_count
+        weight.restraint = max(1.0 - _FULL_STEPS * per_count - _DRIFT_GAIN * drift, 0.0)
+    return restraint / total, youth / total
