@@ -3,32 +3,56 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.commands.grids import DEFAULT_STEPS, landscapes, settings_for
+from gq_agent.commands.grids import DEFAULT_STEPS, landscapes, settings_for, with_same_aids
 from gq_agent.environments.making import EnvLike
+from gq_agent.policies import Explorer
 from gq_agent.reporting.intervals import caveats, interval
 from gq_agent.reporting.report import Report, Table
 from gq_agent.rules import RuleLike
 from gq_agent.runs.jobs import DIVERGED, FAILED, POINTS, Job, portable_env
-from gq_agent.runs.names import DQN, env_label, find_algorithm, name_of, safe_name, title_of
+from gq_agent.runs.names import DQN, Algorithm, env_label, find_algorithm, find_rule, name_of, safe_name, title_of
 from gq_agent.runs.results import LOWER_IS_BETTER, JobResults, Results
 from gq_agent.runs.runner import run_jobs, seed_list
-from gq_agent.schedules import Rate, as_schedule
+from gq_agent.schedules import Adaptive, Rate, as_schedule
+from gq_agent.settings import GUARDED
 from gq_agent.support.aliases import Json, Options, PathLike
 from gq_agent.training.logger import EventFile, new_folder
 
+_TEXTBOOK = "textbook-"
 _DQN_RATE = 1e-3
 _REGULARIZED = (("greedy-gq", "qrc"), ("tdc", "tdrc"))  # where both are compared, κ is the second's
 _TAGS = {"return": "rollout/ep_rew_mean", "td_error": "train/td_error", "theta_norm": "train/theta_norm"}
 
 
+class _Row(NamedTuple):
+    algorithm: Algorithm
+    textbook: bool  # whether its name asks for that
+
+    @classmethod
+    def of(cls, listed: RuleLike) -> _Row:
+        if isinstance(listed, str) and listed.lower().startswith(_TEXTBOOK):
+            return cls(find_rule(listed[len(_TEXTBOOK) :]), True)
+        return cls(find_algorithm(listed), False)
+
+    @property
+    def name(self) -> str:
+        return _TEXTBOOK * self.textbook + name_of(self.algorithm)
+
+    @property
+    def title(self) -> str:
+        return "Textbook " * self.textbook + title_of(self.algorithm)
+
+
 def compare(
     env: EnvLike,
-    algorithms: RuleLike | Sequence[RuleLike] = ("greedy-gq", "q-learning", "qrc"),
+    algorithms: RuleLike | Sequence[RuleLike] = ("greedy-gq", "textbook-greedy-gq", "q-learning"),
     seeds: int | Sequence[int] = 10,
     steps: int = DEFAULT_STEPS,
     alpha: Rate | Sequence[Rate] | None = None,
@@ -47,14 +71,15 @@ def compare(
     Arguments that are not listed here are as for `sweep`.
 
     Args:
-        algorithms: Names of rules, `Rule` classes, or "dqn".
+        algorithms: Names of rules, `Rule` classes, or "dqn". All rules get the same aids, except one whose name
+            starts with "textbook-", which runs as published.
         alpha: The step size. Given a list, each algorithm tries every value on as many other seeds, and is reported
             at the one with the best area under the curve.
         **settings: Arguments of `Agent`. Each algorithm takes those that it has.
     """
     listed = algorithms if isinstance(algorithms, list | tuple) else [algorithms]
-    found = {name_of(algorithm): algorithm for algorithm in map(find_algorithm, listed)}  # type: ignore[arg-type]
-    names, titles = list(found), {name: title_of(algorithm) for name, algorithm in found.items()}
+    rows = {row.name: row for row in map(_Row.of, listed)}  # type: ignore[arg-type]
+    names, titles = list(rows), {name: row.title for name, row in rows.items()}
     if DQN in names and not importlib.util.find_spec("stable_baselines3"):
         raise ImportError("Comparing with DQN needs the `sb3` extra")
     alphas: list = list(alpha) if isinstance(alpha, list | tuple | np.ndarray) else [alpha]
@@ -65,12 +90,24 @@ def compare(
 
     def job_for(name: str, value: Rate | None, rate: float) -> Job:
         own_rate = rate if name == DQN else None
-        own = settings_for(found[name], list(found.values()), settings | {"alpha": value})
-        if any(name == plain and regularized in names for plain, regularized in _REGULARIZED):
+        algorithm = rows[name].algorithm
+        own = settings_for(algorithm, [row.algorithm for row in rows.values()], settings | {"alpha": value})
+        if any(name_of(algorithm) == plain and regularized in names for plain, regularized in _REGULARIZED):
             own.pop("regularization", None)
-        return Job(source, found[name], own, steps, points, env_options or {}, own_rate, snapshots)
+        own |= {"textbook": True} if rows[name].textbook else {}
+        return Job(source, algorithm, own, steps, points, env_options or {}, own_rate, snapshots)
 
-    candidates = {name: [job_for(name, *pair) for pair in zip(alphas, rates, strict=True)] for name in names}
+    def jobs_for(value: Rate | None, rate: float) -> dict[str, Job]:
+        jobs = {name: job_for(name, value, rate) for name in names}
+        rivals = [name for name in names if not rows[name].textbook]
+        return jobs | dict(zip(rivals, with_same_aids([jobs[name] for name in rivals]), strict=True))
+
+    by_alpha = [jobs_for(*pair) for pair in zip(alphas, rates, strict=True)]
+    candidates, notes = {name: [jobs[name] for jobs in by_alpha] for name in names}, caveats(len(seeds))
+    for first, second in itertools.combinations(list(names), 2):
+        if second in names and [job.key for job in candidates[first]] == [job.key for job in candidates[second]]:
+            names.remove(second)
+            notes.append(f"With these settings, {titles[first]} and {titles[second]} are the same, so one is shown.")
     folder = new_folder(logdir, f"compare_{env_label(env)}")
 
     def run(jobs: list[Job], chosen: Sequence[int]) -> Results:
@@ -84,7 +121,7 @@ def compare(
                     )
         return results
 
-    notes, best, tuning_seeds = caveats(len(seeds)), dict.fromkeys(names, 0), range(0)
+    best, tuning_seeds = dict.fromkeys(names, 0), range(0)
     if len(alphas) > 1:
         tuning_seeds = range(max(seeds) + 1, max(seeds) + 1 + len(seeds))
         tuning = run([job for name in names for job in candidates[name]], tuning_seeds)
@@ -112,26 +149,44 @@ def compare(
         "metric": results.main_metric,
         "algorithms": {name: _summarise(job, results.jobs[0], shown) for name, job in jobs.items()},
     }
-    notes += _unequal_defaults({titles[name]: job.settings for name, job in jobs.items() if name != DQN})
+    notes += _unequal_traces({titles[name]: job.settings for name, job in jobs.items() if name != DQN})
     if any(job.count(DIVERGED) for job in results.jobs):
         notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
     runs = f"mean of {len(seeds)} seeds, with 95% bands" if len(seeds) > 1 else "one seed"
     pictures = [
         _draw(folder / "curves.png", f"{env_label(env)}: {runs}", {titles[name]: jobs[name] for name in names}, shown)
     ]
-    pictures += landscapes(folder, env_label(env), chosen_jobs, results, list(titles.values()))
+    pictures += landscapes(folder, env_label(env), chosen_jobs, results, [titles[name] for name in names])
     tables = _tables({titles[name]: each for name, each in summary["algorithms"].items()}, shown, len(seeds))
     return Report(folder, results, summary, tables, pictures, notes)
 
 
-def _unequal_defaults(settings: dict[str, Json]) -> list[str]:
-    """A default that only some of the rules get can matter more than the rules do."""
-    notes = []
-    for name in ("trace_decay", "replay", "centering"):
-        if len({each[name] for each in settings.values()}) > 1:
-            values = ", ".join(f"{each[name]} for {title}" for title, each in settings.items())
-            notes.append(f"{name} is {values}. Set it, to compare the rules alone.")
-    return notes
+def _unequal_traces(settings: dict[str, Json]) -> list[str]:
+    """A trace that only some of the rules have can matter more than the rules do."""
+    if len({each["trace_decay"] for each in settings.values()}) < 2:
+        return []
+    values = ", ".join(f"{each['trace_decay']} for {title}" for title, each in settings.items())
+    return [f"trace_decay is {values}. Set it, to compare the rules alone."]
+
+
+def _aids(settings: Json) -> list[str]:
+    """What ran besides the rule."""
+    ran = {
+        "bound": not settings["textbook"],
+        "own steps": str(settings["alpha"]).startswith(Adaptive.name),
+        "explorer": str(settings["behavior_policy"]).startswith(Explorer.name),
+        "centring": settings["centering"],
+        "replay": settings["replay"],
+    }
+    return [] if settings["algorithm"] == DQN else [name for name, used in ran.items() if used]
+
+
+def _correction(settings: Json) -> str:
+    if "beta" not in settings:
+        return "none"
+    if settings["beta"] == GUARDED:
+        return "by the guard"
+    return f"β {settings['beta']}" + (f", κ {settings['regularization']:g}" if "regularization" in settings else "")
 
 
 def _dqn_rates(alphas: list[Rate | None], steps: int) -> list[float]:
@@ -144,6 +199,7 @@ def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> Json:
     summary = {
         "settings": job.settings,
         "step_size": job.settings["learning_rate"] or job.settings["alpha"],
+        "aids": _aids(job.settings),
         "diverged": job.count(DIVERGED),
         "seconds": float(np.mean([trial.seconds for trial in job.trials])),
     }
@@ -160,10 +216,17 @@ def _summarise(job: JobResults, first: JobResults, metrics: list[str]) -> Json:
 def _tables(algorithms: dict[str, Json], metrics: list[str], n_seeds: int) -> list[Table]:
     first = next(iter(algorithms))
     runs = [
-        [name, each["step_size"], f"{each['diverged']} of {n_seeds}", each["seconds"]]
+        [
+            name,
+            ", ".join(each["aids"]) or "none",
+            _correction(each["settings"]),
+            each["step_size"],
+            f"{each['diverged']} of {n_seeds}",
+            each["seconds"],
+        ]
         for name, each in algorithms.items()
     ]
-    tables = [Table("Runs", ["algorithm", "step size", "diverged", "CPU seconds a run"], runs)]
+    tables = [Table("Runs", ["algorithm", "aids", "correction", "step size", "diverged", "CPU seconds a run"], runs)]
     for metric in metrics:
         rows = [
             [

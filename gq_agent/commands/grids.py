@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from gq_agent.rules.q_learning import QLearning
 from gq_agent.runs.jobs import Job
-from gq_agent.runs.names import Algorithm
+from gq_agent.runs.names import DQN, Algorithm
 from gq_agent.runs.results import Results
 from gq_agent.settings import takes
 from gq_agent.support.aliases import Options
@@ -24,6 +25,19 @@ def settings_for(algorithm: Algorithm, all_algorithms: Sequence[Algorithm], sett
         for name, value in settings.items()
         if takes(rule, name) or not any(takes(other, name) for other in others)
     }
+
+
+def with_same_aids(jobs: Sequence[Job]) -> list[Job]:
+    """Jobs that differ in their rules, without the differences that only the rules' defaults would make.
+
+    `textbook` follows the first guarded rule, or else is off. None replays or is centred unless all can be.
+    """
+    guarded = [job for job in jobs if getattr(job.algorithm, "guarded", False)]
+    textbook = bool(guarded) and guarded[0].description["textbook"]
+    for name, common in (("textbook", textbook), ("replay", 0.0), ("centering", False)):
+        if len({job.description[name] for job in jobs if job.algorithm != DQN}) > 1:
+            jobs = [dataclasses.replace(job, settings=job.settings | {name: common}) for job in jobs]
+    return list(jobs)
 
 
 def landscapes(folder: Path, title: str, jobs: Sequence[Job], results: Results, labels: Sequence[str]) -> list[Path]:

@@ -42,6 +42,8 @@ def reproduce(
         raise ValueError(f"The features of {result} are fixed, so there is nothing to draw")
     trajectories = seed_list(default_seeds if seeds is None else seeds)
     if experiment is None:
-        return compare("Baird", seeds=trajectories, logdir=logdir, workers=workers, progress=progress)
+        return compare(
+            "Baird", ("greedy-gq", "q-learning", "qrc"), trajectories, logdir=logdir, workers=workers, progress=progress
+        )
     draws = checks.count("draws", (default_draws or 1) if draws is None else draws, high=5_000)
     return experiment(Study(new_folder(logdir, f"reproduce_{result}"), draws, trajectories, workers, progress))

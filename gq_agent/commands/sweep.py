@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gq_agent.commands.grids import DEFAULT_STEPS, landscapes, settings_for
+from gq_agent.commands.grids import DEFAULT_STEPS, landscapes, settings_for, with_same_aids
 from gq_agent.environments.making import EnvLike
 from gq_agent.reporting.intervals import Interval, caveats, interval
 from gq_agent.reporting.report import Report, Table
@@ -62,9 +62,8 @@ def sweep(
         pictures: False saves the time of drawing, which can be most of a small sweep's.
         **settings: Arguments of `Agent` that are the same in all runs.
     """
-    axes: dict[str, list] = {
-        name: [value] for name, value in {"algorithm": "greedy-gq", **settings}.items() if value is not None
-    }
+    axes: dict[str, list] = {name: [value] for name, value in settings.items() if value is not None}
+    axes = {"algorithm": ["greedy-gq"]} | axes
     for name, values in (grid or {}).items():
         if isinstance(values, str) or not np.iterable(values) or not len(values):
             raise TypeError(f"grid[{name!r}] must be a list of one or more values, not {checks.brief(values)}")
@@ -92,7 +91,8 @@ def sweep(
         )
 
     combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    jobs = [job_for(**each) for each in combinations]
+    by_rule = np.array([job_for(**each) for each in combinations]).reshape(len(rules), -1)  # the first axis
+    jobs = np.transpose([with_same_aids(rivals) for rivals in by_rule.T]).ravel().tolist()
     folder = Path(logdir).expanduser() / f"sweep_{env_label(env)}"
     folder.mkdir(parents=True, exist_ok=True)
     results = run_jobs(jobs, seeds, folder / "results.sqlite", workers, scheduler, progress)

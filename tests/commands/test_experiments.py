@@ -268,10 +268,40 @@ def test_tuning_never_prefers_divergence():
 
 
 def test_regularization_is_qrcs_when_both_are_compared():
-    each = compare("Baird", seeds=2, steps=100, regularization=0.5).summary["algorithms"]
+    each = compare("Baird", ["greedy-gq", "qrc"], seeds=2, steps=100, regularization=0.5).summary["algorithms"]
     assert [each[name]["settings"]["regularization"] for name in ("greedy-gq", "qrc")] == [0, 0.5]
 
 
 def test_intervals_cover_the_mean_with_few_seeds():
     _, low, high = interval(np.random.default_rng(0).normal(size=(8, 1000)))
     assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.97
+
+
+def test_by_default_compare_shows_three_different_agents():
+    found = compare("Garnet", seeds=2, steps=500, workers=1).summary["algorithms"]
+    aids = ["bound", "own steps", "explorer", "centring"]
+    assert {name: each["aids"] for name, each in found.items()} == {
+        "greedy-gq": aids,
+        "textbook-greedy-gq": [],
+        "q-learning": aids,
+    }
+
+
+def test_with_a_given_alpha_rules_get_the_same_aids_and_still_differ():
+    report = compare("Garnet", ["greedy-gq", "q-learning"], seeds=2, steps=500, alpha=0.1, workers=1)
+    assert [each["aids"] for each in report.summary["algorithms"].values()] == [["bound", "explorer"]] * 2
+    assert not np.array_equal(*report.results.arrays()["theta_norm"])
+
+
+def test_a_sweep_gives_its_rules_the_same_aids_too():
+    grid = {"alpha": [0.1, 0.2], "algorithm": ["q-learning", "greedy-gq"]}
+    jobs = sweep("Garnet", grid, seeds=1, steps=10, workers=1, pictures=False).results.jobs
+    assert [(job.settings["algorithm"], job.settings["alpha"], job.settings["textbook"]) for job in jobs] == [
+        (name, alpha, False) for name in grid["algorithm"] for alpha in grid["alpha"]
+    ]
+
+
+def test_one_algorithm_is_never_shown_under_two_names():
+    report = compare("Baird", seeds=2, steps=100, workers=1)
+    assert list(report.summary["algorithms"]) == ["greedy-gq", "q-learning"]
+    assert "are the same, so one is shown" in str(report)
