@@ -17,6 +17,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import joblib
 import numpy as np
+from sparse_tasks import deep_sea, river_swim, sparse_car
 from tasks import Inventory, access_control_share, inventory_share, with_noise
 
 import gq_agent
@@ -36,6 +37,13 @@ def greedy_return(agent, env, episodes=EPISODES):
     return returns.mean()
 
 
+def share_of_best(agent):
+    """The greedy policy's exact value in the first state, over the best."""
+    mdp = agent.env.unwrapped.mdp
+    policy = agent.predict(np.arange(mdp.n_states))[0]
+    return mdp.policy_values(policy, agent.gamma)[0] / mdp.optimal_values(agent.gamma)[0]
+
+
 class Row(NamedTuple):
     steps: int
     target: float
@@ -50,6 +58,11 @@ ROWS = {
         for game, target in {"Breakout": 30, "Asterix": 30, "Freeway": 55, "Seaquest": 30, "SpaceInvaders": 80}.items()
     },
     **{f"MiniGrid-{name}-v0": Row(200_000, 0.9) for name in ("Empty-8x8", "DoorKey-5x5", "DoorKey-6x6")},
+    "MiniGrid-MultiRoom-N4-S5-v0": Row(2_000_000, 0.5),
+    "MiniGrid-KeyCorridorS3R3-v0": Row(2_000_000, 0.7),
+    "Deep Sea 30": Row(500_000, 0.99, lambda: gq_agent.make_env(deep_sea(30)), share_of_best),
+    "RiverSwim 30": Row(500_000, 0.99, lambda: gq_agent.make_env(river_swim(30)), share_of_best),
+    "Mountain Car, paid at the goal": Row(200_000, 0.9, sparse_car),
     "Pendulum-v1": Row(100_000, -170),
     "InvertedPendulum-v5": Row(100_000, 950),
     "MountainCarContinuous-v0": Row(200_000, 90),

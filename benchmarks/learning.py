@@ -16,15 +16,15 @@ from gq_agent.environments.making import exact_model
 from gq_agent.runs.rollouts import CUT_AFTER, play
 
 TASKS = {  # steps, the score to reach, episodes to judge by
-    "MountainCar-v0": (200_000, -110, 100),
-    "CartPole-v1": (200_000, 475, 100),
-    "Acrobot-v1": (200_000, -100, 100),
-    "FrozenLake-v1": (500_000, 0.72, None),
-    "Taxi-v4": (500_000, 7.8, None),
-    "CliffWalking-v1": (500_000, -13, None),
-    "Blackjack-v1": (500_000, -0.06, 100_000),
-    "LunarLander-v3": (1_000_000, 200, 100),
-    "offline": (500_000, -125, 100),  # MountainCar-v0, from uniformly random transitions
+    "MountainCar-v0": (100_000, -110, 100),
+    "CartPole-v1": (100_000, 475, 100),
+    "Acrobot-v1": (100_000, -100, 100),
+    "FrozenLake-v1": (250_000, 0.72, None),
+    "Taxi-v4": (250_000, 7.8, None),
+    "CliffWalking-v1": (250_000, -13, None),
+    "Blackjack-v1": (250_000, -0.06, 100_000),
+    "LunarLander-v3": (500_000, 200, 100),
+    "offline": (250_000, -125, 100),  # MountainCar-v0, from uniformly random transitions
 }
 TASKS |= {f"{name}, in 200 calls": TASKS[name] for name in ("MountainCar-v0", "CartPole-v1", "Acrobot-v1", "Taxi-v4")}
 

@@ -11,17 +11,27 @@ import subprocess
 import sys
 from pathlib import Path
 
+import earlier
 from cases import PLAIN
 
 HERE = Path(__file__).parent
 PEERS_PYTHON = os.environ.get("PEERS_PYTHON", HERE.parent / ".venv-bench" / "bin" / "python")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false"}
+RELEASE = "0.2.0"  # a case of this name runs under that release
 CAR = ["gq/MountainCar-v0"]
 DENSE_GARNET = {"env_options": {"n_features": 8}, "target_policy": "softmax:1", "alpha": 0.05, "beta": 0.05}
 
 
 def ours(*call):
     return ["cases", *call]
+
+
+def against_release(*call):
+    return {RELEASE: ours(*call), "now": ours(*call)}
+
+
+def with_aids(env, steps):
+    return against_release("learn", env, steps, {}) | {"textbook=True": ours("learn", env, steps, {"textbook": True})}
 
 
 def against_bare(name, settings, vector=None):
@@ -111,14 +121,16 @@ GROUPS = {
         "λ = 0, a callback on every step": ours("learn", CAR, 100_000, PLAIN, "callback"),
         "λ = 0, act and update": ours("own_loop", *CAR, 100_000, PLAIN),
     },
-    "Guard, on gq/MountainCar-v0": {
-        "Q-learning, which has none": ours("learn", CAR, 1_000_000, {"algorithm": "q-learning"}),
-        "Greedy-GQ, guarded": ours("learn", CAR, 1_000_000, {}),
-    },
-    "Guard, on Garnet": {
-        "Q-learning, which has none": ours("learn", ["Garnet"], 4_000_000, {"algorithm": "q-learning"}),
-        "Greedy-GQ, guarded": ours("learn", ["Garnet"], 4_000_000, {}),
-    },
+    "Aids, on Garnet": with_aids(["Garnet"], 4_000_000),
+    "Aids, on gq/MountainCar-v0": with_aids(["gq/MountainCar-v0"], 1_000_000),
+    "Aids, on gq/CartPole-v1": with_aids(["gq/CartPole-v1"], 1_000_000),
+    "Aids, on gq/Acrobot-v1": with_aids(["gq/Acrobot-v1"], 500_000),
+    "Textbook, on MDP3": against_release("learn", ["MDP3"], 10_000_000, {}),
+    "Textbook, on gq/MountainCar-v0": against_release("learn", CAR, 5_000_000, PLAIN),
+    "Textbook with a trace, on gq/MountainCar-v0": against_release(
+        "learn", CAR, 1_000_000, PLAIN | {"trace_decay": 0.9}
+    ),
+    "Textbook sweep, MDP3": against_release("sweep", "MDP3", 256, 100_000, {"pictures": False}),
     "Rules, on gq/MountainCar-v0": {
         name: on_car(algorithm=name)
         for name in ("greedy-gq", "q-learning", "double-q", "target-q", "sarsa", "true-online-sarsa")
@@ -179,7 +191,7 @@ def measure(cases, rounds):
             stdout=subprocess.PIPE,
             text=True,
             bufsize=1,
-            env=os.environ | ONE_THREAD,
+            env=(earlier.environment() if name == RELEASE else os.environ) | ONE_THREAD,
         )
         if not worker.stdout.readline():
             raise SystemExit(f"{name} could not start")
