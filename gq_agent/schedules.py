@@ -180,6 +180,9 @@ class Adaptive(Normalized):
 
     name = "adaptive"
 
+    def _height(self, step: int, plan: Plan) -> float:
+        return self.start - self.end  # the shares fall already
+
 
 @dataclass(frozen=True)
 class HorizonPower(Schedule):

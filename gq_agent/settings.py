@@ -22,6 +22,7 @@ from gq_agent.support.files import array_if_named
 from gq_agent.support.notation import from_text, to_text
 
 GUARDED = "guarded"  # stands for β and κ where the guard sets them
+_LEAST_TRACE_SHARE = 0.01
 _WIDE_REPLAY = 2.0
 SAMPLINGS = ("trajectory", "independent")
 # Every agent takes these. One whose rule has no ω ignores the last three.
@@ -186,7 +187,7 @@ def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> fl
 def _default_alpha(rule: type[Rule], textbook: bool, trace_decay: float, amplification: float) -> Schedule:
     """A new weight may take a whole step, less room for what a trace adds. One step size for all is half of that."""
     share = rule.rates["alpha"] / amplification
-    return Normalized(0.5 * share) if textbook else Adaptive((1 - trace_decay / 2) * share)
+    return Normalized(0.5 * share) if textbook or not rule.stepped else Adaptive((1 - trace_decay / 2) * share)
 
 
 def _sets_correction(given: Options) -> bool:
@@ -194,7 +195,7 @@ def _sets_correction(given: Options) -> bool:
 
 
 def _is_hand_set(rule: type[Rule], given: Options) -> bool:
-    """Whether what the aids would choose is given, as a paper gives it: a guarded correction, or else all step sizes."""
+    """Whether what the aids would choose is given: a guarded rule's correction, or all of another's step sizes."""
     if rule.guarded:
         return _sets_correction(given)
     return rule.rates.keys() <= given.keys() and not isinstance(as_schedule("alpha", given["alpha"]), Adaptive)
@@ -237,6 +238,8 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
     default_decay = 0.8 if rule.uses_trace and near_target and not discrete else 0.0
     trace_decay = checks.number("trace_decay", given.get("trace_decay", default_decay), high=1)
+    if rule.state_values:  # its trace is never cut, so it adds up in full
+        amplification /= max(1 - gamma * trace_decay, _LEAST_TRACE_SHARE)
     alpha = as_schedule("alpha", given.get("alpha", _default_alpha(rule, textbook, trace_decay, amplification)))
     alpha.at(0, 1)  # refuses a schedule that is not for α
     others = {name: as_schedule(name, given.get(name, TimesAlpha(share))) for name, share in rule.rates.items()}

@@ -175,11 +175,12 @@ def default_agent(transitions, phi, n_weights, gamma, alpha):
         delta, unbounded = (reward + discount * each - here @ theta for each in (np.clip(value, low, high), value))
         rate = alpha / largest_norm
         theta = theta + rate * shares * (delta * here - discount * (omega @ here) * (slope @ there))
-        omega = (1 - rate / 30) * omega + rate / 30 * shares * (unbounded - omega @ here) * here
+        omega = (1 - alpha / 30) * omega + rate / 30 * shares * (unbounded - omega @ here) * here
 
         use = here**2 / largest_norm
         uses += use
-        recent += use * 10 / (30 + uses) * (delta * np.sign(here) - recent)
-        squares += use * delta**2
-        shares = np.minimum(30 / (30 + uses) + 2 * recent**2 / np.maximum(squares / (30 + uses), 1e-300), 1)
+        pace = use / np.minimum(30 + uses, 3000)
+        recent += 10 * pace * (delta * np.sign(here) - recent)
+        squares += 3 * pace * (delta**2 - squares)
+        shares = np.minimum(30 / (30 + uses) + 2 * recent**2 / np.maximum(squares, 1e-300), 1)
     return theta, omega

@@ -115,9 +115,9 @@ class AgentOptions:
     """trajectory, or independent."""
     rule_option: Annotated[list[str] | None, Parameter(metavar="KEY=VALUE")] = None
     """One of the rule's own settings, such as batch_size=20. May be repeated."""
-    textbook: bool = False
+    textbook: Annotated[bool | None, Parameter(negative="--no-textbook")] = None
     """Run the rule as published: no bound, step size for each weight, explorer, centring or replay."""
-    action_masks: bool = False
+    action_masks: bool | None = None
     """Honour the environment's action masks."""
 
     def grid(self) -> dict[str, list]:
@@ -125,9 +125,11 @@ class AgentOptions:
 
         given = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "rule_option"}
         return values_by_key("--rule-option", self.rule_option) | {
-            name: [True] if values is True else [_WORDS.get(text.lower(), from_text(text)) for text in values]
+            name: [values]
+            if isinstance(values, bool)
+            else [_WORDS.get(text.lower(), from_text(text)) for text in values]
             for name, values in given.items()
-            if values
+            if values is not None
         }
 
     def single(self, several: str = "") -> Options:

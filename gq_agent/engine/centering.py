@@ -15,7 +15,7 @@ from gq_agent.engine.weights import Weights
 from gq_agent.features.encoder import Encoder
 
 _SHORTEST_WINDOW, _REVIEWS_A_DOUBLING = 128, 16  # a window must hold enough steps to average, and reviews stay few
-_GAIN = 0.25  # the share of the common error that a review takes out, at the full α. With more, values oscillate.
+_GAIN = 0.5  # the share of the common error that a review takes out, at the full α. All of it would overshoot.
 _RESTRAINT_POWER = 4  # an error counts by half once its weights' share of α is down to a sixth
 
 

@@ -77,7 +77,8 @@ def newness(usage: np.ndarray, phi: Native, youth: float, now: int) -> float:
     for k in range(phi.size()):
         index, value = phi.entry(k)
         rest = min((now + _LATELY - usage[index].used_at) * (1.0 / _LATELY), 1.0)
-        usage[index].used_at = now + _LATELY  # so that 0 is long ago
+        if value:
+            usage[index].used_at = now + _LATELY  # so that 0 is long ago
         rested += value * value * rest * rest
         total += value * value
     return math.sqrt(youth * rested / total)

@@ -12,30 +12,41 @@ from gq_agent.compiler.intrinsics import rarely
 from gq_agent.compiler.jit import Compiled, Record, inline, once, standalone
 from gq_agent.rules import Rule
 
-LIGHT_BETA_SHARE, LIGHT_REGULARIZATION = 1 / 30, 1.0  # a stronger correction made stable problems less accurate
+LIGHT_BETA_SHARE = 1 / 30  # with κ the largest ‖φ‖². A stronger correction made stable problems less accurate.
 _OVERSHOOT = 0.1  # of the largest value allowed. Features that hold a solution pass it by more only in short bursts.
 _OVERSHOOTS = 100  # within about a `LONG_HORIZON` of updates, after which the correction has its full strength
 _IDLING_COST = 0.01  # the share of a value that a whole mean episode of unpaid steps loses, where γ = 1
 _DIVERGED = 4.0  # times the largest value allowed: far enough out for a verdict to be sure
-LONG_HORIZON = 1_000  # steps. With next to no discount, a return may add up this many rewards, or two episodes' worth.
+LONG_HORIZON = 1_000  # steps. With γ = 1, a return may add up this many rewards, or more if episodes are long.
 
 
 def describe_correction(full: bool) -> str:
-    return "at full strength: β = (1 − γλ) α and κ = 0" if full else "light: β = α / 30 and κ = 1"
+    return (
+        "at full strength: β = (1 − γλ) α and κ = 0"
+        if full
+        else f"light: β = α / {1 / LIGHT_BETA_SHARE:.0f}, with ω regularised"
+    )
 
 
 @standalone
 def full_beta_share(gamma: float, trace_decay: float) -> float:
     """β = α, over what a trace adds up to: ω would diverge under a longer step."""
-    return 1.0 - gamma * trace_decay
+    return max(1.0 - gamma * trace_decay, LIGHT_BETA_SHARE)
+
+
+@inline
+def guarded_regularization(status: Record) -> float:
+    """κ, in the features' own unit."""
+    return 0.0 if status.guard.stage else status.knobs.norm_squared
 
 
 @inline
 def find_bounds(status: Record) -> None:
     """Each side comes from its own rewards, so a penalty never raises the ceiling."""
     guard = status.guard
-    horizon = max(LONG_HORIZON, 2.0 * status.clock.updates / max(guard.terminations, 1))
-    horizon = min(horizon, 1.0 / (1.0 - status.knobs.gamma))
+    horizon = 1.0 / (1.0 - status.knobs.gamma)
+    if status.knobs.gamma == 1.0:
+        horizon = max(LONG_HORIZON, guard.longest_episode, 2.0 * status.clock.updates / max(guard.terminations, 1))
     guard.low = min(guard.least_reward * horizon + guard.least_last_reward, -guard.first_values)
     guard.high = max(guard.largest_reward * horizon + guard.largest_last_reward, guard.first_values)
 
@@ -86,7 +97,6 @@ def note_divergence(status: Record, value: float) -> None:
 def overshoot_counter(rule: type[Rule]) -> Compiled:
     """(status, excess): note how far V̄(s′) was past the bound."""
     alpha, beta = list(rule.rates).index("alpha"), list(rule.rates).index("beta")
-    regularization = list(rule.constants).index("regularization")
 
     @inline
     def count_overshoot(status: Record, excess: float) -> None:
@@ -97,6 +107,5 @@ def overshoot_counter(rule: type[Rule]) -> Compiled:
             if guard.overshoots >= _OVERSHOOTS:
                 guard.stage = 1
                 knobs.factors[beta] = knobs.factors[alpha] * full_beta_share(knobs.gamma, knobs.trace_decay)
-                knobs.constants[regularization] = 0.0
 
     return count_overshoot

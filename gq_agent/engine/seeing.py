@@ -51,7 +51,7 @@ def seeing_code(spec: Spec) -> SeeingCode:
     row_width = spec.row.width
     masked, supplied, by_state = spec.masked, spec.masks_supplied, spec.masks_by_state
     all_values = spec.needs_all_values
-    watches_norm = (spec.divides_by_norm or spec.tracks_usage) and not spec.layout.norm_known
+    watches_norm = (spec.divides_by_norm or spec.tracks_usage or spec.guarded) and not spec.layout.norm_known
     encode, dot = feature_code(spec.layout).encode, feature_code(spec.layout).dot
     watch_norm = _norm_watcher(spec)
     write_values = value_writer(spec)

@@ -11,7 +11,7 @@ from gq_agent.support import limits
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
 EXPLORATION = limits.RULE_PARTS  # the behaviour policy's row of `segments`; the rule's rates come before it
 
-# The settings in force. Python writes them; the guard changes β's factor and κ.
+# The settings in force. Python writes them; the guard changes β's factor.
 KNOBS = np.dtype(
     [
         ("gamma", "f8"),
@@ -45,6 +45,7 @@ GUARD = np.dtype(
         ("largest_last_reward", "f8"),
         ("first_values", "f8"),  # a bound on |Q| under weights that were given
         ("terminations", "i8"),
+        ("longest_episode", "i8"),
         ("low", "f8"),  # the bounds, as they were last worked out
         ("high", "f8"),
         ("overshoots", "f8"),  # a count that fades

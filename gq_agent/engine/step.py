@@ -38,6 +38,7 @@ def _end_episode(status: Record, actor: Record, terminated: bool) -> None:
     episodes.returns[slot], episodes.lengths[slot] = actor.episode_return, actor.episode_length
     episodes.count += 1
     episodes.return_sum += actor.episode_return
+    status.guard.longest_episode = max(status.guard.longest_episode, actor.episode_length)
     if terminated:
         status.guard.terminations += 1
         status.centering.average_reward = 0.0  # a task that ends has a total reward

@@ -1,6 +1,6 @@
 """A step size for each weight, as a share of α. It falls with use, and stays up only while errors keep one sign.
 
-    share = min(1, N / (N + uses) + K · (recent mean of δ)² / (mean of δ²))
+    share = min(1, N / (N + uses) + K · (recent mean of δ)² / (longer mean of δ²))
 
 The first term alone would make a weight the average of its targets. The second is near 0 where δ is mostly noise, and
 large where the weight lags behind its target (after George and Powell 2006; Schaul, Zhang and LeCun 2013).
@@ -17,10 +17,12 @@ from gq_agent.compiler.jit import Native, inline
 _FULL_STEPS = 30.0  # N: about this many uses carry a value across a task, before averaging starts
 _DRIFT_GAIN = 2.0  # K. With more, a run of lucky rewards passes for a lag.
 _WINDOWS = 10.0  # the recent mean covers about the last one of this many parts of a weight's uses
+_SQUARE_WINDOWS = 3.0  # likewise for the mean of δ², which must look further back to hold rare large errors
+_LONGEST_MEMORY = 3_000.0  # uses. No more than these are divided into windows, so that an old weight can follow change.
 _TINY = 1e-300
 
 # All zeros is a weight that has never been used, and takes full steps. Its share is 1 − `restraint`.
-USAGE = np.dtype([(name, "f8") for name in ("uses", "mean_error", "squared_errors", "restraint", "used_at")])
+USAGE = np.dtype([(name, "f8") for name in ("uses", "mean_error", "mean_square", "restraint", "used_at")])
 
 
 @inline
@@ -40,11 +42,11 @@ def note_use(usage: np.ndarray, phi: Native, norm_squared: float, error: float) 
         index, value = phi.entry(k)
         weight, use = usage[index], value * value * per_norm
         weight.uses += use
-        count = _FULL_STEPS + weight.uses
-        per_count = 1.0 / count
-        weight.mean_error += use * _WINDOWS * per_count * (error * math.copysign(1.0, value) - weight.mean_error)
-        weight.squared_errors += use * error * error
-        drift = weight.mean_error * weight.mean_error * count / (weight.squared_errors + _TINY)
+        per_count = 1.0 / (_FULL_STEPS + weight.uses)
+        pace = use * max(per_count, 1.0 / _LONGEST_MEMORY)
+        weight.mean_error += pace * _WINDOWS * (error * math.copysign(1.0, value) - weight.mean_error)
+        weight.mean_square += pace * _SQUARE_WINDOWS * (error * error - weight.mean_square)
+        drift = weight.mean_error * weight.mean_error / (weight.mean_square + _TINY)
         total += use
         restraint += use * weight.restraint
         youth += use * _FULL_STEPS * per_count

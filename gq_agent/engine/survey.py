@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gq_agent.features.bounds import Reach, better_bounds
+from gq_agent.features.bounds import STEPS_TO_TRUST, Reach, better_bounds
 from gq_agent.features.linear import LinearQ
 
 ROWS = 2_048  # enough for a quantile of half a percent
@@ -44,6 +44,8 @@ class Survey:
 
         The rows are a record of `n_steps` steps.
         """
+        if n_steps <= STEPS_TO_TRUST:  # else one odd value among the first few would count for good
+            self.reach = Reach.unknown(self.reach.movable)
         encoder, self.reach = linear.encoder, self.reach.including(rows)
         wanted = encoder.suited_to(rows, self.reach.movable[0] | self.reach.movable[1], in_order=n_steps <= len(rows))
         if "low" in encoder.arguments:

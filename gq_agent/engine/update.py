@@ -13,7 +13,14 @@ from gq_agent.engine.centering import note_error
 from gq_agent.engine.choosing import choosing_code, scheduled
 from gq_agent.engine.detours import detour_code
 from gq_agent.engine.explorer import newness, novelty_learner
-from gq_agent.engine.guard import bounded, discount_of, far_out, note_divergence, overshoot_counter
+from gq_agent.engine.guard import (
+    bounded,
+    discount_of,
+    far_out,
+    guarded_regularization,
+    note_divergence,
+    overshoot_counter,
+)
 from gq_agent.engine.step_sizes import note_use
 from gq_agent.engine.traces import CUTOFF, ROUGH_CUTOFF, ShortTrace, long_trace_type
 from gq_agent.engine.vectors import value_writer, vector_types
@@ -237,6 +244,7 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
     n_rates = len(rule.rates)
     n_numbers = len(rule.rates) + len(rule.constants)
     centered, detour = spec.centered, detour_code(spec.in_lanes)
+    guarded_number = [*rule.rates, *rule.constants].index("regularization") if guarded else -1
     is_zero = (False,) * n_rates + spec.zero_constants
     features, vector = vector_types(spec).features, vector_types(spec).vector
     cutoff = ROUGH_CUTOFF if spec.bounded else CUTOFF
@@ -258,6 +266,8 @@ def update_code(spec: Spec, revisiting: bool) -> Compiled:
         """The rule's rates, then its constants."""
         if which < n_rates:
             return scheduled(status, which) * status.knobs.factors[which]
+        if which == guarded_number:
+            return guarded_regularization(status)
         return 0.0 if is_zero[which] else status.knobs.constants[which - n_rates]
 
     @inline

@@ -48,7 +48,7 @@ def _long_dot(first: np.ndarray, second: np.ndarray) -> float:
 @inline
 def _checked(index: int, size: int) -> int:
     if not 0 <= index < size:
-        raise IndexError("A rule asked for a weight that its vectors do not have")
+        raise IndexError("A rule asked for a weight or a feature that its vectors do not have")
     return index
 
 
@@ -139,7 +139,7 @@ def _vector_types(
             return n_heads * count(self.work.visits[self.visit])
 
         def entry(self, k: int) -> tuple[int, float]:
-            visit = self.work.visits[self.visit]
+            visit, k = self.work.visits[self.visit], _checked(k, self.size())
             index, value = entry_of(self.work.tables, visit, visit.action[k % n_heads], k // n_heads)
             return index, value * unit
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gq_agent.engine.guard import LIGHT_BETA_SHARE, LIGHT_REGULARIZATION, full_beta_share
+from gq_agent.engine.guard import LIGHT_BETA_SHARE, full_beta_share
 from gq_agent.engine.status import EPISODE_WINDOW, STATUS
 from gq_agent.engine.step_sizes import USAGE
 from gq_agent.engine.workspace import OVERFLOW
@@ -74,7 +74,7 @@ class Weights:
 
     def forget_usage(self) -> None:
         """The weights now stand for something else, so they take full steps again, and all is new to the explorer."""
-        self.usage[:], self.novelty[:] = 0, 0.0
+        self.usage[:], self.novelty[:], self.status["novelty_at_start"] = 0, 0.0, 0.0
 
     @property
     def fully_corrected(self) -> bool:
@@ -119,12 +119,9 @@ class Weights:
             knobs["follows_alpha"][number] = follows
             knobs["factors"][number] = share * alpha_factor if follows else 1.0
         if settings.guarded:
-            full = self.fully_corrected
-            beta, regularization = list(settings.rates).index("beta"), list(settings.constants).index("regularization")
-            knobs["factors"][beta] = alpha_factor * (
-                full_beta_share(settings.gamma, settings.trace_decay) if full else LIGHT_BETA_SHARE
-            )
-            knobs["constants"][regularization] = 0.0 if full else LIGHT_REGULARIZATION
+            full_share = full_beta_share(settings.gamma, settings.trace_decay)
+            beta_share = full_share if self.fully_corrected else LIGHT_BETA_SHARE
+            knobs["factors"][list(settings.rates).index("beta")] = alpha_factor * beta_share
 
     def allow_present_values(self, encoder: Encoder) -> None:
         """Tell the guard that the values which θ gives now are the user's wish, and no sign of divergence."""

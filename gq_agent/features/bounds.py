@@ -20,7 +20,7 @@ _OUTWARDS = np.array([[-1.0], [1.0]])
 _OUTLIERS = 0.005  # the share of observations on each side that the reach leaves out, so that a stray one moves nothing
 _MARGIN = 0.2  # of the reach, on each side. With less, bounds would move at every review while the agent spreads out.
 _LOOSE = 1.1  # bounds move in where they are this many times wider than they need to be, ...
-_STEPS_TO_TRUST = 4_096  # ... times 1 + (this / the steps so far)²: early on, the agent has not been everywhere yet
+STEPS_TO_TRUST = 4_096  # ... times 1 + (this / the steps so far)²: early on, the agent has not been everywhere yet
 
 
 class Reach(NamedTuple):
@@ -80,5 +80,5 @@ def better_bounds(bounds: np.ndarray, reach: Reach, columns: Columns, n_steps: f
     fitted = np.where(declared_holds & (_OUTWARDS * (fitted - declared) > 0), declared, fitted)
     fitted = np.where(reach.movable, fitted, bounds)
     leaves_out = (reach.movable & (_OUTWARDS * (seen - bounds) > 0)).any(axis=0)
-    too_wide = bounds[1] - bounds[0] > _LOOSE * (1 + (_STEPS_TO_TRUST / n_steps) ** 2) * (fitted[1] - fitted[0])
+    too_wide = bounds[1] - bounds[0] > _LOOSE * (1 + (STEPS_TO_TRUST / n_steps) ** 2) * (fitted[1] - fitted[0])
     return np.where((leaves_out | too_wide) & (fitted[0] < fitted[1]), fitted, bounds)

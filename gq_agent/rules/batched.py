@@ -2,6 +2,8 @@
 
 G = δ φ − γ′ (ω·φ) φ̂′     θ's direction
 H = (δ − ω·φ) φ            ω's direction
+
+A batch already averages noise away, so their weights have no step sizes of their own.
 """
 
 from gq_agent.compiler.jit import inline
@@ -32,6 +34,7 @@ class MinibatchGreedyGQ(Rule):
 
     name, title = "minibatch-greedy-gq", "Mini-batch Greedy-GQ"
     vectors = ("theta", "omega", "mean_g", "mean_h")
+    stepped = ()
     rates = {"alpha": 1.0, "beta": 1.0}
     constants = {"batch_size": 10}
 
@@ -58,6 +61,7 @@ class NestedGreedyGQ(Rule):
 
     name, title = "nested-greedy-gq", "Nested-loop Greedy-GQ"
     vectors = ("theta", "omega", "mean")
+    stepped = ()
     rates = {"alpha": 1.0, "beta": 1.0}
     constants = {"batch_size": 5, "inner_steps": 3}
 
@@ -90,6 +94,7 @@ class VRGreedyGQ(Rule):
 
     name, title = "vr-greedy-gq", "VR-Greedy-GQ"
     vectors = ("theta", "omega", "anchor_theta", "anchor_omega", "mean_g", "mean_h")
+    stepped = ()
     rates = {"alpha": 1.0, "beta": 1.0}
     constants = {"batch_size": 100}
 

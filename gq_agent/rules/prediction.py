@@ -10,12 +10,6 @@ def _td_error(step: Step, theta: Vector) -> float:
     return step.reward - step.q + step.discount * step.bounded(theta.dot(step.next_phi))
 
 
-@inline
-def _unbounded_td_error(step: Step, theta: Vector) -> float:
-    """What ω learns from: it must see the error that the bound hides."""
-    return step.reward - step.q + step.discount * theta.dot(step.next_phi)
-
-
 class TD(Rule):
     """TD(λ) with importance ratios (Sutton 1988; Precup, Sutton and Singh 2000)."""
 
@@ -40,7 +34,9 @@ class TDC(Rule):
 
     @staticmethod
     def update(step: Step, theta: Vector, omega: Vector, alpha: float, beta: float, regularization: float) -> float:
-        delta, unbounded_delta = _td_error(step, theta), _unbounded_td_error(step, theta)
+        next_value = theta.dot(step.next_phi)
+        delta = step.reward - step.q + step.discount * step.bounded(next_value)
+        unbounded_delta = step.reward - step.q + step.discount * next_value  # ω must see what the bound hides
         e = importance_trace(step, step.importance_ratio(), 1.0)
         omega_e, omega_x = omega.dot(e), omega.dot(step.phi)
         theta.add(alpha * delta, e)
@@ -62,7 +58,7 @@ class TDRC(TDC):
 
 
 class GTD2(Rule):
-    """GTD2 (Sutton et al. 2009), with no trace."""
+    """GTD2 (Sutton et al. 2009), with no trace. Only ω learns from δ, so the bound has nothing to clip."""
 
     name, title = "gtd2", "GTD2"
     vectors = ("theta", "omega")
@@ -71,7 +67,7 @@ class GTD2(Rule):
 
     @staticmethod
     def update(step: Step, theta: Vector, omega: Vector, alpha: float, beta: float) -> float:
-        delta = _unbounded_td_error(step, theta)
+        delta = step.reward - step.q + step.discount * theta.dot(step.next_phi)
         ratio = step.importance_ratio()
         omega_x = omega.dot(step.phi)
         theta.add(alpha * omega_x, step.phi)

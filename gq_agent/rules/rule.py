@@ -100,7 +100,7 @@ class Step(Protocol):
         trace: The eligibility trace e.
         count: How many transitions came before this one.
         carried: What the episode's last step passed to `carry`; 0 at its first.
-        correcting: True: a rule's correction runs from its first step.
+        correcting: Always true, so a rule need not ask.
     """
 
     reward: float

@@ -13,15 +13,17 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Action
 
 _LEVELS = 3  # of a continuous dimension: both ends and the middle
-_MOST_WHOLE_LEVELS = 21  # of an integer Box's dimension, whose values are ordered, so that near ones do nearly the same
+_WHOLE_LEVELS = 21  # of an integer Box's dimension with more than a few values. Near ones do nearly the same.
 _FEW_COMBINATIONS = 64  # up to this many share one head; past it, each dimension has its own, unless they are `joint`
 _MOST_COMBINATIONS = 1_024  # that can be joint: each step looks at all of them
 
 
-def _whole_levels(low: int, high: int, most: int) -> np.ndarray:
+def _whole_levels(low: int, high: int, n_levels: int | None) -> np.ndarray:
     if high - low > limits.WHOLE_RANGE:
         raise ValueError(f"Actions must be bounded, not range from {low:,} to {high:,}")
-    return low + np.rint(np.linspace(0, high - low, min(high - low + 1, most))).astype(np.int64)
+    size = high - low + 1
+    count = min(size, n_levels or (size if size <= _FEW_COMBINATIONS else _WHOLE_LEVELS))
+    return low + np.rint(np.linspace(0, high - low, count)).astype(np.int64)
 
 
 def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
@@ -42,7 +44,7 @@ def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
         firsts, sizes = np.zeros(math.prod(space.shape), int), np.full(math.prod(space.shape), 2)
     elif isinstance(space, spaces.Box):
         ends = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
-        return [_whole_levels(int(low), int(high), n_levels or _MOST_WHOLE_LEVELS) for low, high in ends]
+        return [_whole_levels(int(low), int(high), n_levels) for low, high in ends]
     else:
         raise ValueError(
             f"Actions must be Discrete, MultiDiscrete, MultiBinary or a bounded Box, not {checks.brief(space)}. "

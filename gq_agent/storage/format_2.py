@@ -14,14 +14,15 @@ _RENAMED = {
     "guard.norm_squared": "knobs.norm_squared",
     "centering.subtracted": "centering.average_reward",
 }
+_FOLLOW_ALPHA = {"alpha", "beta", "regularization", "behavior_policy", "centering"}
 _FULL_CORRECTION = 3  # the stage at which its guard ran Algorithm 1
 
 
 def upgrade(document: Json, arrays: Arrays) -> None:
-    """It predicts as it did. If its α was the default, it goes on with today's α and today's default behaviour."""
+    """It predicts as it did. If its α was the default, it goes on with today's defaults."""
     if "alpha" in document["defaulted"]:
-        for name in {"alpha", "behavior_policy"}.intersection(document["defaulted"]):
-            del document["settings"][name]
+        for name in _FOLLOW_ALPHA.intersection(document["defaulted"]):
+            document["settings"].pop(name, None)
     document["defaulted"].append("textbook")
     _upgrade_status(arrays)
 

@@ -41,6 +41,7 @@ from gq_agent.support.fingerprint import is_ours
 
 _LARGEST, _LARGEST_COUNT = 1e300, 2**62 + 2**61
 _POLICIES = ("target_policy", "behavior_policy")
+_SHAPE_DEFAULTS = ("gamma", "textbook", "beta", "regularization")  # other defaults follow these
 _FIXED = {"features", "theta0", "omega0", "action_levels"}  # what `load` cannot change
 
 
@@ -192,13 +193,15 @@ class SavedModel:
             stored, problem = self._stored_settings(), problem_of(linear, actions)
             defaulted = [str(name) for name in self._document["defaulted"] if name not in changes]
             resolve(rule, {}, stored, problem)
-        if changes.keys() & {"gamma", "textbook", "beta", "regularization"}:  # other defaults follow these
-            stored = {name: value for name, value in stored.items() if name not in defaulted}
+        if any(changes.get(name, stored.get(name)) != stored.get(name) for name in _SHAPE_DEFAULTS):
+            stored = {name: value for name, value in stored.items() if name not in defaulted or name == "trace_decay"}
         settings = resolve(rule, changes, stored, problem)  # now only the changes can be wrong
         with damage_reported(location):
             state = self._state(linear, actions, settings)
         if settings.gamma != self._document["settings"]["gamma"]:
             state.weights.expect_other_values(linear.encoder)
+        if settings.centering and state.weights.theta.any() and not self._document["settings"].get("centering"):
+            state.weights.centering["levelled"] = True  # by what it has learnt
         state.defaulted, state.missing = defaulted, missing
         return state
 

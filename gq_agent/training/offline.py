@@ -39,7 +39,14 @@ def choose_method(state: AgentState, method: str | None, epochs: int | None) -> 
     settings = state.settings
     plain_rule = settings.rule.update is (GreedyGQ.update if settings.guarded else QLearning.update)
     traced = settings.trace_decay and "trace_decay" not in state.defaulted
-    untuned = plain_rule and settings.own_steps and epochs is None and not traced and settings.radius is None
+    untuned = (
+        plain_rule
+        and settings.own_steps
+        and "alpha" in state.defaulted
+        and epochs is None
+        and not traced
+        and settings.radius is None
+    )
     return method or (FIT if untuned else PASSES)
 
 
@@ -87,6 +94,7 @@ class OfflineRun:
         if self._untrained and np.isfinite(some := rows[:: len(rows) // _BOUNDS_ROWS + 1].astype(float)).all():
             state.review_features(some, len(rows))
         state.trained_on = np.append(state.trained_on, self._experience.episode_keys())
+        state.weights.centering["levelled"] = True  # later learning online must keep the values' level
         if "trace_decay" in state.defaulted:  # logged data is off-policy, where long traces can diverge
             state.settings = dataclasses.replace(state.settings, trace_decay=0.0)
             state.weights.turn_knobs(state.settings, state.linear.encoder)

@@ -53,8 +53,10 @@ def test_the_default_beta_learns_mountain_car_with_no_regularisation(settings):
     assert play(agent, gym.make("MountainCar-v0"), 20, 0).returns.mean() > -115
 
 
-def test_the_command_line_takes_it(cli):
-    assert cli("train", "--env", "Garnet", "--textbook", "--steps", 100, "--json")[1]["settings"]["textbook"] is True
+@pytest.mark.parametrize(("name", "flag"), [("Garnet", "--textbook"), ("MDP3", "--no-textbook")])
+def test_the_command_line_takes_it(cli, name, flag):
+    settings = cli("train", "--env", name, flag, "--steps", 100, "--json")[1]["settings"]
+    assert settings["textbook"] is (flag == "--textbook")
 
 
 def test_a_loaded_model_can_go_on_as_published():

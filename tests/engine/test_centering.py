@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import eight_states, play
+from helpers import eight_states, logged, play
 from tasks import access_control_share, best_average_reward
 
 from gq_agent import FiniteMDP, GreedyGQAgent, make_env
@@ -94,3 +94,11 @@ class Prize(gym.Env):
 def test_a_rare_prize_does_not_set_the_level_of_all_values():
     agents = [GreedyGQAgent(gym.wrappers.TimeLimit(Prize(), 60), seed=seed).learn(30_000) for seed in range(5)]
     assert np.median([play(agent, agent.env, 300, 0).returns.mean() for agent in agents]) > 45  # the best is 54
+
+
+def test_values_that_were_learnt_offline_keep_their_level_online():
+    agent = GreedyGQAgent(eight_states(), gamma=0.9, seed=0).learn_offline(logged(eight_states(), 5_000), epochs=20)
+    before = agent.q_values(np.arange(8)).max(axis=1)
+    for _ in range(20):
+        agent.learn(500, reset_num_timesteps=False)
+        np.testing.assert_allclose(agent.q_values(np.arange(8)).max(axis=1), before, rtol=0.05)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import DATA, Unknown, eight_states, logged, own_loop, scalars
 
-from gq_agent import Agent, DivergenceError, FiniteMDP, GreedyGQAgent, QLearningAgent, make_env, train
+from gq_agent import Agent, DivergenceError, FiniteMDP, GreedyGQAgent, QLearningAgent, ValuePredictor, make_env, train
 
 
 def unstable():
@@ -130,3 +130,13 @@ def test_fully_random_behaviour_gets_the_same_defaults_however_it_is_written():
         for form in ("uniform", "epsilon-greedy:1", "softmax:0")
     ]
     assert decays == [0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", [GreedyGQAgent, ValuePredictor])
+def test_the_values_are_the_same_in_any_unit_of_features(kind):
+    features = np.eye(8) if kind is ValuePredictor else np.eye(24).reshape(8, 3, 24)
+    small, large = (
+        unit * kind(eight_states(), features=unit * features, behavior_policy="uniform", seed=0).learn(5_000).theta
+        for unit in (0.01, 100.0)
+    )
+    np.testing.assert_allclose(small, large, rtol=1e-6)

@@ -41,6 +41,21 @@ def test_a_well_used_weight_still_follows_a_change():
     assert one_value([0.0] * 20_000 + [1.0] * 200) == pytest.approx(1, abs=0.01)
 
 
+def test_one_huge_reward_is_forgotten():
+    agent = GreedyGQAgent(FiniteMDP(np.ones((1, 2, 1)), [[0, 1.0]]), seed=0)
+    for step in range(60_000):
+        action = agent.act(0)
+        agent.update(0, action, 1e6 if step == 3 else float(action), 0, False)
+    np.testing.assert_allclose(agent.q_values(0), [99, 100], atol=0.5)
+
+
+@pytest.mark.parametrize("trace_decay", [0.9, 1.0])
+def test_a_predictors_default_step_size_leaves_room_for_its_trace(trace_decay):
+    predictor = ValuePredictor(eight_states(), trace_decay=trace_decay, seed=0).learn(100_000)
+    truth = eight_states().policy_values(np.full((8, 3), 1 / 3), 0.99)
+    np.testing.assert_allclose(predictor.values(np.arange(8)), truth, rtol=0.03)
+
+
 def test_episodes_that_end_by_chance_lose_little_of_what_there_is_to_gain():
     losses = []
     for seed in range(10):

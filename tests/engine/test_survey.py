@@ -139,6 +139,13 @@ def test_a_rare_region_that_comes_late_is_learnt():
     assert agent.predict([[0.2], [0.8], [5.1], [5.9]])[0].tolist() == [0, 1, 0, 1]
 
 
+def test_one_early_outlier_does_not_spread_the_tiles_for_good():
+    steps = itertools.count()
+    sample = lambda rng: np.array([1e4]) if next(steps) == 10 else rng.normal(size=1)  # noqa: E731
+    env = Guess(spaces.Box(-np.inf, np.inf, (1,), float), lambda value: value[0] > 0, sample=sample)
+    assert env.accuracy(GreedyGQAgent(env, seed=0).learn(10_000)) > 0.95
+
+
 def test_given_weights_keep_their_values_when_bounds_move():
     env = Guess(spaces.Box(0, 1, (1,), float), lambda value: 0, sample=lambda rng: rng.uniform(0.9, 1.5, 1))
     agent, places = GreedyGQAgent(env, alpha=0, beta=0), np.linspace(0.8, 1, 9)[:, None]

@@ -63,6 +63,16 @@ def test_a_weight_that_is_not_there_is_an_error():
         fed(Stray, alpha=0.1)
 
 
+def test_a_feature_that_is_not_there_is_an_error():
+    class Beyond(Rule):
+        @staticmethod
+        def update(step, theta, alpha):
+            return step.phi.entry(step.phi.size())[1]
+
+    with pytest.raises(IndexError, match="do not have"):
+        fed(Beyond, alpha=0.1)
+
+
 def test_a_trace_lasts_as_the_rule_decays_it_whatever_lambda_is():
     class OwnTrace(Rule):
         @staticmethod

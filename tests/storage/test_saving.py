@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 from helpers import DATA, logged, play
 
-from gq_agent import Agent, EpsilonGreedy, GreedyGQAgent, QLearningAgent, TileFeatures, load_results, make_env
+from gq_agent import (
+    Agent,
+    EpsilonGreedy,
+    GreedyGQAgent,
+    QLearningAgent,
+    TileFeatures,
+    ValuePredictor,
+    load_results,
+    make_env,
+)
 from gq_agent.support import limits
 
 
@@ -170,3 +179,7 @@ def test_runs_of_format_2_go_on_learning():
     assert resumed("queue", "AccessControl", 1_000_000).average_reward == pytest.approx(2.74, abs=0.05)
     assert resumed("predictor", "RandomWalk", 50_000).values(3) == pytest.approx(0.5, abs=0.03)
     assert resumed("batch", "MDP3", 100).num_timesteps == 250
+
+
+def test_a_default_model_of_format_2_gets_todays_defaults():
+    assert Agent.load(UNFINISHED / "predictor").settings == ValuePredictor("RandomWalk", seed=0).settings
