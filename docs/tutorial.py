@@ -91,7 +91,7 @@ print("One episode's return:", total)
 # %% [markdown]
 # A shifted grid needs one more tile a side, so with three actions that makes 16 × 11 × 11 × 3 weights.
 #
-# While it learns, the agent sometimes acts at random, to explore. `predict` never does: it gives the *greedy* action,
+# While it learns, the agent sometimes explores. `predict` never does: it gives the *greedy* action,
 # the one with the highest value. One episode may be luck, so save the agent and let `evaluate` play a hundred.
 
 # %%
@@ -111,20 +111,19 @@ Image(result["picture"])
 # agent, and runs many times faster than Gymnasium's own.
 
 # %%
-report = compare("gq/MountainCar-v0", ["greedy-gq", "q-learning", "sarsa"], seeds=10, steps=200_000)
+report = compare("gq/MountainCar-v0", seeds=10, steps=100_000)
 print(report)
 Image(report.pictures[0])
 
 # %% [markdown]
-# The step size `annealed:0.5:0:1` is the default, which falls from 0.5 to 0 over the run.
-#
 # "Final, greedy" is how good the learnt policy is. The *area under the curve* is the mean return while learning, so it
-# rewards learning early. A difference whose interval includes 0 may be chance. SARSA, which learns the values of the
-# policy that it follows, does slightly better here.
+# rewards learning early. A difference whose interval includes 0 may be chance.
 #
-# Greedy-GQ and Q-learning are exactly level, and their curves lie on top of each other. That is by design. The
-# correction slows learning, so by default a *guard* brings it in only when a value is impossible: well beyond the
-# largest reward ÷ (1 − γ). Here none is. MDP3 and Baird come with a β, which turns the correction on from the start.
+# The first table says what ran. By default a rule gets *aids*: a bound on its values, a step size for each weight, an
+# explorer, and centring. Textbook Greedy-GQ has none, as on MDP3 and Baird above. It ends as well, but learns later.
+#
+# Greedy-GQ and Q-learning differ only in the correction, and are about level. A strong correction slows learning, so by
+# default it stays light until values keep passing what the rewards allow. Here they never do.
 #
 # ## Where next
 #

@@ -223,7 +223,7 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     )
     replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
     gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
-    textbook = checks.flag("textbook", given.get("textbook", _is_hand_set(rule, given)))
+    textbook = checks.flag("textbook", given.get("textbook", not rule.stepped or _is_hand_set(rule, given)))
     amplification = rule.amplification(gamma)
 
     if rule.state_values:

@@ -215,7 +215,9 @@ class AgentState:
 
     def review_features(self, rows: np.ndarray, n_steps: int) -> None:
         if self.survey and len(rows):
-            reviewed = self.survey.review(self.linear, self.weights.theta, rows, n_steps)
+            reviewed = self.survey.review(
+                self.linear, self.weights.theta, rows, n_steps, wary=not self.settings.own_steps
+            )
             if reviewed is not self.linear:
                 self.linear, self.weights.stored[1:] = reviewed, 0.0
                 self.weights.forget_usage()

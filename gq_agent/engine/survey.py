@@ -39,10 +39,10 @@ class Survey:
         reach = linear.encoder.reach
         return cls(reach) if reach and reach.movable.any() else None
 
-    def review(self, linear: LinearQ, theta: np.ndarray, rows: np.ndarray, n_steps: int) -> LinearQ:
+    def review(self, linear: LinearQ, theta: np.ndarray, rows: np.ndarray, n_steps: int, wary: bool) -> LinearQ:
         """`linear` if it suits `rows`; else features that do, with `theta` changed to go with them.
 
-        The rows are a record of `n_steps` steps.
+        The rows are a record of `n_steps` steps. `wary` is as for `better_bounds`.
         """
         if n_steps <= STEPS_TO_TRUST:  # else one odd value among the first few would count for good
             self.reach = Reach.unknown(self.reach.movable)
@@ -50,7 +50,7 @@ class Survey:
         wanted = encoder.suited_to(rows, self.reach.movable[0] | self.reach.movable[1], in_order=n_steps <= len(rows))
         if "low" in encoder.arguments:
             bounds = np.array([encoder.arguments["low"], encoder.arguments["high"]])
-            wanted["low"], wanted["high"] = better_bounds(bounds, self.reach, linear.reader.columns, n_steps)
+            wanted["low"], wanted["high"] = better_bounds(bounds, self.reach, linear.reader.columns, n_steps, wary)
         if all(np.array_equal(value, encoder.arguments[name]) for name, value in wanted.items()):
             return linear
         changed = LinearQ(linear.reader, encoder.with_arguments(linear.layout.n_actions, **wanted), linear.heads)

@@ -72,13 +72,17 @@ def choose_bounds(
     return bounds, reach
 
 
-def better_bounds(bounds: np.ndarray, reach: Reach, columns: Columns, n_steps: float) -> np.ndarray:
-    """`bounds`, fitted anew to the reach in each dimension where they leave some of it out, or are too wide."""
+def better_bounds(bounds: np.ndarray, reach: Reach, columns: Columns, n_steps: float, wary: bool = False) -> np.ndarray:
+    """`bounds`, fitted anew to the reach in each dimension where they leave some of it out, or are too wide.
+
+    A learner that may be slow to spread out must be `wary`: its steps say little against declared bounds.
+    """
     seen, declared = reach.seen, np.array([columns.low, columns.high])
     fitted = seen + _MARGIN * _OUTWARDS * (seen[1] - seen[0])
     declared_holds = _OUTWARDS * (seen - declared) <= 0
     fitted = np.where(declared_holds & (_OUTWARDS * (fitted - declared) > 0), declared, fitted)
     fitted = np.where(reach.movable, fitted, bounds)
     leaves_out = (reach.movable & (_OUTWARDS * (seen - bounds) > 0)).any(axis=0)
-    too_wide = bounds[1] - bounds[0] > _LOOSE * (1 + (STEPS_TO_TRUST / n_steps) ** 2) * (fitted[1] - fitted[0])
+    evidence = np.where(wary & (bounds == declared).all(axis=0), min(n_steps, STEPS_TO_TRUST / 4), n_steps)
+    too_wide = bounds[1] - bounds[0] > _LOOSE * (1 + (STEPS_TO_TRUST / evidence) ** 2) * (fitted[1] - fitted[0])
     return np.where((leaves_out | too_wide) & (fitted[0] < fitted[1]), fitted, bounds)

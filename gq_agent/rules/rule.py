@@ -146,7 +146,8 @@ class Rule:
         title: For tables and legends.
         vectors: θ comes first, and is what acts. The others start at 0.
         lazy: Vectors, other than θ, that `scale` should shrink in constant time.
-        stepped: Vectors that `add` moves by each weight's own share of an `adaptive` α.
+        stepped: Vectors that `add` moves by each weight's own share of an `adaptive` α. A rule that has none runs as
+            published by default.
         rates: Step sizes, with each default as a share of α.
         constants: Other numbers, with their defaults. A default that is an int makes a count.
         uses_trace: Whether λ may be above 0.

@@ -40,6 +40,7 @@ def test_textbook_greedy_gq_is_algorithm_1():
         (GreedyGQAgent, "Garnet", {"regularization": 0}, True),
         (QLearningAgent, "Garnet", {"alpha": 0.1}, True),
         (QLearningAgent, "Garnet", {"alpha": "adaptive:0.5"}, False),
+        (Agent, "Garnet", {"algorithm": "minibatch-greedy-gq"}, True),
         (QLearningAgent, "Baird", {"textbook": False}, False),
     ],
 )

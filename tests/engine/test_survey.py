@@ -139,6 +139,12 @@ def test_a_rare_region_that_comes_late_is_learnt():
     assert agent.predict([[0.2], [0.8], [5.1], [5.9]])[0].tolist() == [0, 1, 0, 1]
 
 
+def test_a_slow_learner_keeps_the_bounds_that_were_declared():
+    agent = GreedyGQAgent("gq/MountainCar-v0", alpha=0.001, seed=0)
+    before = agent.settings
+    assert agent.learn(50_000).settings == before
+
+
 def test_one_early_outlier_does_not_spread_the_tiles_for_good():
     steps = itertools.count()
     sample = lambda rng: np.array([1e4]) if next(steps) == 10 else rng.normal(size=1)  # noqa: E731
