@@ -18,13 +18,14 @@ from gq_agent.engine.choosing import scheduled
 from gq_agent.engine.status import EXPLORATION
 from gq_agent.engine.vectors import value_writer, vector_types
 from gq_agent.engine.workspace import Spec, Workspace
-from gq_agent.policies import Greedy
+from gq_agent.policies import EpsilonGreedy, Greedy
 from gq_agent.policies.heads import head_policy_code, head_sampler
 
 _DISCOUNT = 0.98  # whatever the task's γ. With less it gives up on long rivers; with more, mazes drown in noise.
 _STEP_SIZE = 0.5  # in all, over a step and its replays. It is constant, because novelty keeps changing.
 _LATELY = 64.0  # steps. Where every episode is new, as in a random maze, only this tells progress from pacing about.
 _LONGEST_STRETCH = 8  # as a power of two: 256 steps cover an episode of most tasks
+_HEAD_NOISE = 0.5  # with several heads, one that explores is this random, or their effects could not be told apart
 _STREAM, _APART = 2**58, 2**36  # how far these random numbers lie from those for acting, and from each other
 
 
@@ -46,6 +47,7 @@ def exploring_code(spec: Spec) -> Compiled:
     """(work, actor, visit, q, draw position): sets the visit's action. Novelty also breaks the ties of Q."""
     n_actions, n_heads, ends = spec.layout.n_actions, len(spec.heads), np.cumsum((0, *spec.heads))
     greedy = head_policy_code(Greedy, spec.heads, spec.masked).probabilities
+    near_greedy = head_policy_code(EpsilonGreedy, spec.heads, spec.masked).probabilities if n_heads > 1 else greedy
     sample = head_sampler(spec.heads, True)
     write_values, novelty = value_writer(spec), vector_types(spec).novelty
 
@@ -64,7 +66,7 @@ def exploring_code(spec: Spec) -> Compiled:
             for head in range(n_heads):
                 for action in range(ends[head], ends[head + 1]):
                     scores[action] = scores[action] if exploring[head] or chances[action] > 0.0 else -math.inf
-            greedy(scores, 0.0, chances)
+            near_greedy(scores, _HEAD_NOISE, chances)
         return sample(chances, position, visit.action)
 
     return choose

@@ -154,6 +154,8 @@ class SubsetEncoder(Encoder):
         among_lasting = groups_for(np.ones(len(lasting)))
         pairs, triples = (lasting[among_lasting[(among_lasting >= 0).sum(axis=1) == size, :size]] for size in (2, 3))
         mixed = np.array([(one, other) for one in lasting[:_MOST_PAIRS] for other in noise[:_MOST_PAIRS]])
+        if len(pairs):  # at least half of the pairs' tilings are for these
+            pairs = np.resize(pairs, (max(len(pairs), _MOST_PAIRS // 2), 2))
         open_to_change = np.append(continuous, True)[groups].all(axis=1)  # continuous columns all have as many tiles
         for size, wanted in ((2, np.concatenate([pairs, mixed])), (3, triples)):
             tilings = np.flatnonzero(open_to_change & ((groups >= 0).sum(axis=1) == size))

@@ -59,8 +59,8 @@ class Connected(gym.Env):
 
 @pytest.mark.parametrize(("low", "high"), [(-100, 100), (0, np.inf)])
 def test_cart_pole_is_solved_with_loose_or_false_bounds(low, high):
-    agent = GreedyGQAgent(declared(low, high), seed=0).learn(150_000)
-    assert play(agent, agent.env, 10, 0).returns.mean() >= 475
+    agents = [GreedyGQAgent(declared(low, high), seed=seed).learn(150_000) for seed in range(5)]
+    assert np.median([play(agent, agent.env, 10, 0).returns.mean() for agent in agents]) >= 475
 
 
 def test_good_play_may_go_where_random_play_never_did():

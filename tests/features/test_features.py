@@ -97,7 +97,8 @@ def test_bounds_are_sampled_shown_and_can_be_given():
 def test_wrapper_and_plain_map_give_the_same_weights(name, wrap, plain):
     wrapped = wrap(make_env(name))
     routes = [(name, plain), (name, wrapped.feature_map), (wrapped, None), (Unknown(wrap(make_env(name))), None)]
-    agents = [GreedyGQAgent(env, features, seed=0).learn(1000) for env, features in routes]
+    centering = not isinstance(plain, Fourier)  # a wrapper's vector is not known to hold a constant
+    agents = [GreedyGQAgent(env, features, seed=0, centering=centering).learn(1000) for env, features in routes]
     assert agents[0].theta.any() and all((agent.theta == agents[0].theta).all() for agent in agents)
     observation = wrapped.reset(seed=0)[0]
     agents[2].save("model")

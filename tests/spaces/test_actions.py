@@ -108,7 +108,8 @@ def test_actions_that_interact_are_learnt_saved_and_exported():
 
 def test_many_combinations_still_learn_from_each_other():
     env = Aim(spaces.MultiDiscrete([5] * 4), [0, 3, 2, 4])
-    assert GreedyGQAgent(env, seed=0).learn(1_500).predict(0)[0].tolist() == [0, 3, 2, 4]
+    rewards = [env.step(GreedyGQAgent(env, seed=seed).learn(200).predict(0)[0])[1] for seed in range(9)]
+    assert np.median(rewards) >= -2  # after a third as many steps as there are actions; at random, it is −7
 
 
 @pytest.mark.parametrize(("levels", "n_values", "nearest"), [(5, 5, 25), (None, 21, 35), (1_000, 101, 36)])

@@ -49,9 +49,10 @@ def test_a_loaded_agent_goes_on_exactly(kind, name, settings):
         pickle.loads(pickle.dumps(agent)),
     ]
     some = [agent.observation_space.sample() for _ in range(50)]
+    settings = agent.settings
     drawn, expected = agent.predict(some, deterministic=False)[0], agent.learn(500, reset_num_timesteps=False).theta
     for twin in twins:
-        assert type(twin) is kind and twin.settings == agent.settings and twin.num_timesteps == 777
+        assert type(twin) is kind and twin.settings == settings and twin.num_timesteps == 777
         assert (twin.predict(some, deterministic=False)[0] == drawn).all()
         assert (twin.learn(500, reset_num_timesteps=False).theta == expected).all()
 
