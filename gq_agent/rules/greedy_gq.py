@@ -23,12 +23,13 @@ class GreedyGQ(Rule):
         backup = step.backup(theta)
         delta = step.reward - step.q + step.discount * backup.value
         e = tree_backup_trace(step)
+        theta.add(alpha * delta, e)
         omega_phi = omega.dot(step.phi)
         omega_e = omega.dot(e) if step.trace_decay else omega_phi
-        theta.add(alpha * delta, e)
         theta.add(-alpha * step.discount * omega_e, backup.gradient_beyond_trace())
 
-        unbounded_delta = delta + step.discount * backup.excess  # ω must see the error that the bound hides
+        # ω must see the error that the bound hides.
+        unbounded_delta = delta + step.discount * backup.excess if backup.excess else delta
         if regularization:
             omega.scale(1.0 - beta * regularization)
         if step.trace_decay:
