@@ -60,7 +60,7 @@ def _spec(state: AgentState, linear: LinearQ, masks_supplied: bool, logged: bool
         surveyed=state.survey is not None and not logged,
         replayed=replayed,
         uncut=replayed
-        and linear.encoder.wide
+        and linear.encoder.finds_objects
         and isinstance(behavior, Explorer)
         and isinstance(settings.target_policy, Policy),
         kept_type="u1" if linear.reader.fits_bytes and layout.SUPPLIED not in kinds else "f8",
@@ -131,6 +131,7 @@ class Actors:
             actors,
             np.zeros(2 * n_actors + 2, spec.visit_type),
             np.zeros((n_actors, room if spec.keeps_trace else 0), layout.TRACE),  # zeros cost only what is written
+            np.zeros((n_actors, room if spec.keeps_trace else 0), np.uint32),
             np.zeros((2 * n_actors, row.width)),
             np.zeros(1, spec.transition_type),
             state.survey.rows if state.survey else np.zeros((1, row.n_values)),
@@ -193,6 +194,7 @@ class Actors:
         return {
             "trace_index": live["index"].copy(),
             "trace_value": live["value"].copy(),
+            "trace_share": live["share"].copy(),
             "totals": np.array(
                 [actor["trace_scale"], actor["episode_return"], actor["episode_length"], actor["carried"]]
             ),
@@ -217,7 +219,10 @@ class Actors:
                 raise ValueError("The saved trace is damaged")
             values = checks.finite_array("The saved trace", saved["trace_value"], indices.shape, _LARGEST)
             trace["index"][: len(indices)], trace["value"][: len(indices)] = indices, values
-            trace["slot"][indices] = np.arange(len(indices))
+            trace["share"][: len(indices)] = checks.finite_array(
+                "The saved trace", saved["trace_share"], indices.shape, 1
+            )
+            self.workspace.trace_places[0, indices] = np.arange(len(indices))
             actor["trace_size"] = len(indices)
             actor["trace_scale"] = checks.number("The saved trace's scale", scale, high=8)
 

@@ -10,11 +10,15 @@ and learns the differential values of the average-reward problem.
 
 from __future__ import annotations
 
+import numpy as np
+
 from gq_agent.compiler.jit import Native, Record, inline
+from gq_agent.engine.status import KEPT_REWARDS
 from gq_agent.engine.weights import Weights
 from gq_agent.features.encoder import Encoder
 
 _SHORTEST_WINDOW, _REVIEWS_A_DOUBLING = 128, 16  # a window must hold enough steps to average, and reviews stay few
+_REWARD_STRIDE = _SHORTEST_WINDOW // KEPT_REWARDS
 _GAIN = 0.5  # the share of the common error that a review takes out, at the full α. All of it would overshoot.
 _RESTRAINT_POWER = 4  # an error counts by half once its weights' share of α is down to a sixth
 
@@ -34,19 +38,21 @@ def note_error(status: Record, step: Native, error: float, on_policy: float, res
     window.steps += on_policy
     window.errors += on_policy * shared * error
     window.ends += on_policy * (1.0 - step.discount)
-    window.rewards += on_policy * step.reward
-    window.least_reward = min(window.least_reward, step.reward)
-    window.largest_reward = max(window.largest_reward, step.reward)
+    window.rewards[status.clock.updates // _REWARD_STRIDE % KEPT_REWARDS] = step.reward
 
 
-def _distance_to_hopeful(window: Record, gamma: float) -> float:
-    """How far to move all values for them to start out hopeful, whatever constant is in the rewards.
+def _distance_to_start(window: Record, gamma: float, is_table: bool) -> float:
+    """How far to move all values for them to start near the rewards' level, whatever constant is in those.
 
-    The level is a reward as far above the mean as the least is below it, so that a rare prize counts for little.
-    Values above that stay, unless they are further above all rewards than those are apart.
+    A table starts from the median reward, because it would unlearn any hope one entry at a time. Features that
+    generalise gain from hope: they start from a reward as far above the mean as the least is below it, so that a rare
+    prize counts for little. Values above that stay, unless they are further above all rewards than those are apart.
     """
-    least, largest, present = window["least_reward"], window["largest_reward"], (1 - gamma) * window["first_value"]
-    level = min(2 * window["rewards"] / window["steps"] - least, largest)
+    rewards, present = window["rewards"], (1 - gamma) * window["first_value"]
+    if is_table:
+        return (np.median(rewards) - present) / (1 - gamma)
+    least, largest = rewards.min(), rewards.max()
+    level = min(2 * rewards.mean() - least, largest)
     return 0.0 if level <= present <= 2 * largest - least else (level - present) / (1 - gamma)
 
 
@@ -56,15 +62,15 @@ def review(weights: Weights, encoder: Encoder, gamma: float, annealing: float) -
     if updates < window["due"]:
         return int(window["due"]) - updates
     endless, chosen_start = not weights.guard["terminations"], weights.guard["first_values"] > 0
-    rewards_differ = window["steps"] and window["least_reward"] < window["largest_reward"]
+    rewards_differ = window["steps"] and np.ptp(window["rewards"]) > 0
     if endless and gamma == 1:
         window["average_reward"] += _GAIN * window["errors"] / (window["steps"] + 1)
     elif endless and not (window["levelled"] or chosen_start) and rewards_differ:
-        encoder.add_to_values(weights.theta, _distance_to_hopeful(window, gamma))
+        encoder.add_to_values(weights.theta, _distance_to_start(window, gamma, encoder.aggregating))
         window["levelled"] = True
     else:
         # Adding c to all values takes c (1 − γ′) off each error. One end more tempers a window that has few.
         encoder.add_to_values(weights.theta, _GAIN * annealing * window["errors"] / (window["ends"] + 1))
-    window["steps"] = window["errors"] = window["ends"] = window["rewards"] = 0.0
+    window["steps"] = window["errors"] = window["ends"] = 0.0
     window["due"] = updates + max(_SHORTEST_WINDOW, (updates - window["started_at"]) // _REVIEWS_A_DOUBLING)
     return int(window["due"]) - updates

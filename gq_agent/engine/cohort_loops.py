@@ -55,6 +55,7 @@ class Arrays(NamedTuple):
     usage: np.ndarray
     novelty: np.ndarray
     traces: np.ndarray
+    trace_places: np.ndarray
 
 
 @inline
@@ -70,6 +71,7 @@ def _workspace(member: Record, shared: Shared, own: Arrays) -> Workspace:
         member.actors,
         member.visits,
         own.traces,
+        own.trace_places,
         unused,
         unused,
         unused,
@@ -80,7 +82,7 @@ def _workspace(member: Record, shared: Shared, own: Arrays) -> Workspace:
 @inline
 def _lane_workspace(member: Record, shared: Shared) -> Workspace:
     unused: Native = None
-    return _workspace(member, shared, Arrays(member.vectors, unused, unused, unused))
+    return _workspace(member, shared, Arrays(member.vectors, unused, unused, unused, unused))
 
 
 @inline
@@ -99,7 +101,11 @@ def in_turn(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compiled
             member, world = members[number], worlds[number]
             if not member.fault:
                 own = Arrays(
-                    arrays.vectors[number], arrays.usage[number], arrays.novelty[number], arrays.traces[number]
+                    arrays.vectors[number],
+                    arrays.usage[number],
+                    arrays.novelty[number],
+                    arrays.traces[number],
+                    arrays.trace_places[number],
                 )
                 work = by_reference(_workspace(member, by_reference(shared), own))
                 simulation = by_reference(_simulation(world, by_reference(shared)))

@@ -77,7 +77,7 @@ def newness(usage: np.ndarray, phi: Native, youth: float, now: int) -> float:
     """From 0 to 1: how little φ's weights have been used, and how long ago. Notes that they are used `now`."""
     rested, total = 0.0, 1e-300
     for k in range(phi.size()):
-        index, value = phi.entry(k)
+        index, value = phi.unchecked_entry(k)
         rest = min((now + _LATELY - usage[index].used_at) * (1.0 / _LATELY), 1.0)
         if value:
             usage[index].used_at = now + _LATELY  # so that 0 is long ago

@@ -9,6 +9,7 @@ import numpy as np
 from gq_agent.support import limits
 
 EPISODE_WINDOW = 100  # as in Stable-Baselines3
+KEPT_REWARDS = 32
 EXPLORATION = limits.RULE_PARTS  # the behaviour policy's row of `segments`; the rule's rates come before it
 
 # The settings in force. Python writes them; the guard changes β's factor.
@@ -56,7 +57,7 @@ GUARD = np.dtype(
     ]
 )
 
-# See `centering.py`. The four sums are over the updates since the last review.
+# See `centering.py`. The three sums are over the updates since the last review.
 CENTERING = np.dtype(
     [
         ("average_reward", "f8"),  # r̄, which is 0 unless γ = 1 and no episode has terminated
@@ -65,11 +66,9 @@ CENTERING = np.dtype(
         ("steps", "f8"),
         ("errors", "f8"),
         ("ends", "f8"),  # of 1 − γ′
-        ("rewards", "f8"),
         ("first_value", "f8"),  # the Q that those updates began with
         ("levelled", "i8"),  # whether the values have been moved to the rewards' level
-        ("least_reward", "f8"),  # of all so far
-        ("largest_reward", "f8"),
+        ("rewards", "f8", KEPT_REWARDS),  # a ring of recent ones
     ]
 )
 

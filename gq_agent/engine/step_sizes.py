@@ -39,7 +39,7 @@ def note_use(usage: np.ndarray, phi: Native, norm_squared: float, error: float) 
     restraint = youth = 0.0
     total, per_norm = _TINY, 1.0 / norm_squared
     for k in range(phi.size()):
-        index, value = phi.entry(k)
+        index, value = phi.unchecked_entry(k)
         weight, use = usage[index], value * value * per_norm
         weight.uses += use
         per_count = 1.0 / (_FULL_STEPS + weight.uses)

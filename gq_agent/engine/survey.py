@@ -79,5 +79,5 @@ def _same_values(old: LinearQ, new: LinearQ, theta: np.ndarray, recorded: np.nda
     rows = np.ascontiguousarray(rows[:: len(rows) * n_actions * old.layout.n_active // _FITTED_ENTRIES + 1])
     phi, used = new.matrix(np.repeat(rows, n_actions, axis=0), np.tile(np.arange(n_actions), len(rows)))
     missing = old.values(rows, theta) - new.values(rows, fitted)
-    fitted[used] += lsqr(phi, missing.ravel(), damp=0.03, iter_lim=60)[0]
+    fitted[used] += lsqr(phi, missing.ravel(), damp=0.03, iter_lim=25)[0]
     return fitted

@@ -43,13 +43,13 @@ def _set_size(entries: np.ndarray, actor: Record, size: np.uint32) -> None:
 
 
 @inline
-def _sweep(entries: np.ndarray, actor: Record, threshold: float) -> None:
+def _sweep(entries: np.ndarray, places: np.ndarray, actor: Record, threshold: float) -> None:
     """Fold the scale into the entries, and drop the small ones."""
     kept, wrap, scale = np.uint32(0), np.uint32(len(entries) - 1), actor.trace_scale
     for position in range(actor.trace_size):
-        index, value = entries[position].index, entries[position].value * scale
-        entries[kept].index, entries[kept].value = index, value
-        entries[index & wrap].slot = kept
+        index, share, value = entries[position].index, entries[position].share, entries[position].value * scale
+        entries[kept].index, entries[kept].share, entries[kept].value = index, share, value
+        places[index & wrap] = kept
         kept = np.uint32(kept + (abs(value) > threshold))
     _set_size(entries, actor, kept)
     actor.trace_scale = 1.0
@@ -104,18 +104,18 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
                 largest = 0.0
                 for k in range(count(visit)):
                     largest = max(largest, abs(entry(work.tables, visit, visit.action[0], k)[1]))
-                _sweep(work.traces[self.actor], actor, cutoff * largest)
+                _sweep(work.traces[self.actor], work.trace_places[self.actor], actor, cutoff * largest)
 
         def merge(self, old_share: float, amount: float) -> None:
             """Where φ is active, e becomes old_share · e + amount · φ."""
             work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
             actor = work.actors[self.actor]
-            entries = work.traces[self.actor]
+            entries, places = work.traces[self.actor], work.trace_places[self.actor]
             threshold = CUTOFF
             while rarely(
                 actor.trace_size + most_active + _BLOCK >= len(entries)
             ):  # only with features of very different sizes
-                _sweep(entries, actor, threshold)
+                _sweep(entries, places, actor, threshold)
                 threshold *= 16
             size = actor.trace_size
             gain = amount / actor.trace_scale
@@ -125,13 +125,15 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
                 for k in range(count(visit)):
                     index, value = entry(work.tables, visit, action, k)
                     # A slot is believed only if it points back, so slots never need clearing.
-                    slot = entries[index & wrap].slot
+                    slot = places[index & wrap]
                     live = (slot < size) & (entries[slot].index == index)
                     slot = slot if live else size
                     old = entries[slot].value if live else 0.0
                     entries[slot].value = (old_share * old if value else old) + gain * value
                     entries[slot].index = index
-                    entries[index & wrap].slot = slot
+                    if own_steps:
+                        entries[slot].share = own_share(work.usage, index)
+                    places[index & wrap] = slot
                     size = np.uint32(size + (not live))
             _set_size(entries, actor, size)
 
@@ -144,12 +146,12 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
         def dot_phi(self) -> float:
             work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
             actor = work.actors[self.actor]
-            entries = work.traces[self.actor]
+            entries, places = work.traces[self.actor], work.trace_places[self.actor]
             total = 0.0
             for head in range(n_heads):
                 for k in range(count(visit)):
                     index, value = entry(work.tables, visit, visit.action[head], k)
-                    slot = entries[index & (len(entries) - 1)].slot
+                    slot = places[index & (len(entries) - 1)]
                     if slot < actor.trace_size and entries[slot].index == index:
                         total += entries[slot].value * value * (own_share(work.usage, index) if own_steps else 1.0)
             return total * actor.trace_scale * unit * unit
@@ -165,13 +167,12 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
             return (even + odd) * (actor.trace_scale * unit)
 
         def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
-            usage = self.phi.work.usage
             actor, entries = self.phi.work.actors[self.actor], self.phi.work.traces[self.actor]
             amount *= actor.trace_scale * unit
             for block in range((actor.trace_size + _BLOCK - 1) // _BLOCK):
                 for within in range(_BLOCK):
                     at = np.uint64(block * _BLOCK + within)
-                    share = own_share(usage, entries[at].index) if own_steps and stepped else 1.0
+                    share = entries[at].share if own_steps and stepped else 1.0
                     weights[entries[at].index] += amount * entries[at].value * share
 
     return LongTrace

@@ -139,7 +139,10 @@ def _vector_types(
             return n_heads * count(self.work.visits[self.visit])
 
         def entry(self, k: int) -> tuple[int, float]:
-            visit, k = self.work.visits[self.visit], _checked(k, self.size())
+            return self.unchecked_entry(_checked(k, self.size()))
+
+        def unchecked_entry(self, k: int) -> tuple[int, float]:
+            visit = self.work.visits[self.visit]
             index, value = entry_of(self.work.tables, visit, visit.action[k % n_heads], k // n_heads)
             return index, value * unit
 

@@ -9,7 +9,6 @@ import numpy as np
 from gq_agent.engine.guard import LIGHT_BETA_SHARE, full_beta_share
 from gq_agent.engine.status import EPISODE_WINDOW, STATUS
 from gq_agent.engine.step_sizes import USAGE
-from gq_agent.engine.workspace import OVERFLOW
 from gq_agent.features.encoder import Encoder
 from gq_agent.policies import Policy
 from gq_agent.schedules import NEVER, TimesAlpha
@@ -140,7 +139,6 @@ class Weights:
     def start_centering(self) -> None:
         self.status_array["centering"] = 0
         self.centering["started_at"] = self.clock["updates"]
-        self.centering["least_reward"], self.centering["largest_reward"] = OVERFLOW, -OVERFLOW
 
     def note_experience(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         """Count transitions that were learnt from outside the compiled loops."""

@@ -143,8 +143,8 @@ ACTOR = np.dtype(
     align=True,
 )
 
-# The first `trace_size` elements list a trace's live entries. Element i's `slot` says where weight i is.
-TRACE = np.dtype([("index", "u4"), ("slot", "u4"), ("value", "f8")], align=True)
+# One live entry of a trace. `share` is the weight's own share of α when it was last active.
+TRACE = np.dtype([("index", "u4"), ("share", "f4"), ("value", "f8")], align=True)
 
 
 class Workspace(NamedTuple):
@@ -156,7 +156,8 @@ class Workspace(NamedTuple):
     fixed: np.ndarray  # (1 or S, 3, A): the fixed behaviour policy, the fixed target policy, the allowed actions
     actors: np.ndarray
     visits: np.ndarray  # two for each actor, then two for revisiting
-    traces: np.ndarray  # (actors, capacity)
+    traces: np.ndarray  # (actors, capacity): the first `trace_size` of a row are live
+    trace_places: np.ndarray  # (actors, capacity): where in its row of `traces` each weight was last put
     inbox: np.ndarray  # (2 · actors, row): each actor's newest row, then each actor's row that ended an episode
     sample: np.ndarray  # a ring of recent transitions, for the `estimate/` tags
     survey: np.ndarray  # a ring of observations over a longer time, for the tiles' bounds

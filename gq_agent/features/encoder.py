@@ -81,6 +81,7 @@ class Encoder:
     largest_norm = 1.0  # of φ
     aggregating = False  # each φ picks one weight, as in a table
     wide = False  # whether it has so many features that each is seen rarely
+    finds_objects = False  # in a grid
     reach: Reach | None = None  # what was known of the observations at first, if the features may follow them
 
     def __init_subclass__(cls) -> None:

@@ -189,7 +189,7 @@ class ObjectEncoder(Encoder):
     """A value's category is the whole number nearest to it, times its `gains`. If `graded`, so is a flag's."""
 
     kind = "objects"
-    wide = True
+    wide = finds_objects = True
 
     def __init__(
         self, n_actions: int, grid: ArrayLike, gains: ArrayLike, flags: bool, slots: int, graded: bool

@@ -34,6 +34,7 @@ class AroundEncoder(Encoder):
         self.largest_norm = inner.largest_norm
         self.reach = inner.reach
         self.wide = inner.wide
+        self.finds_objects = inner.finds_objects
 
     def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
         return self.inner.suited_to(rows, movable, in_order)

@@ -31,6 +31,8 @@ def upgrade(document: Json, arrays: Arrays) -> None:
         arrays["survey.movable"] = arrays.pop("survey.sources") != 0
     if document["features"] == "objects":
         arrays["features.graded"] = np.asarray(False)
+    for name in [name for name in arrays if name.endswith("trace_value")]:
+        arrays[name.replace("trace_value", "trace_share")] = np.ones_like(arrays[name])
     if "batch.reward" in arrays:
         arrays["batch.on_policy"] = arrays["batch.newness"] = np.ones_like(arrays["batch.reward"])
     if np.dtype(document.get("action_type", float)).kind != "f":  # every whole number was a level

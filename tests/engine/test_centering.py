@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import eight_states, logged, play
-from tasks import access_control_share, best_average_reward
+from tasks import Inventory, access_control_share, average_reward, best_average_reward
 
 from gq_agent import FiniteMDP, GreedyGQAgent, make_env
 
@@ -31,6 +31,16 @@ def test_the_best_average_reward_is_the_books():
 def test_with_tiles_too(shift):
     env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: reward + shift)
     assert play(GreedyGQAgent(env, seed=0).learn(100_000), gym.make("Pendulum-v1"), 20, 0).returns.mean() > -220
+
+
+@pytest.mark.parametrize("rent", [0.0, 20.0])
+def test_rarely_tried_actions_of_a_table_are_not_left_valued_too_highly(rent):
+    stocks, _, transitions, rewards = Inventory(rent).model()
+    agent = GreedyGQAgent(FiniteMDP(transitions, rewards), seed=0).learn(500_000)
+    policy = agent.predict(np.arange(len(stocks)))[0]
+    assert average_reward(transitions, rewards, policy) + rent > 0.95 * (
+        best_average_reward(transitions, rewards) + rent
+    )
 
 
 def test_given_step_sizes_are_centred_only_on_request():
