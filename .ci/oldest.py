@@ -7,5 +7,5 @@ from pathlib import Path
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = [requirement for extra in project["optional-dependencies"].values() for requirement in extra]
 for requirement in project["dependencies"] + extras:
-    if bound := re.fullmatch(r"([\w-]+)(?:\[.*\])?>=(.+)", requirement):
+    if bound := re.fullmatch(r"([\w-]+)(?:\[.*\])?>=([^,]+).*", requirement):
         print(f"{bound[1]}=={bound[2]}")

@@ -4,4 +4,4 @@ from pathlib import Path
 
 from gq_agent.support.fingerprint import source_digest
 
-CACHE_KEY = source_digest(Path(__file__).parent)
+CACHE_KEY = source_digest([Path(__file__).parent])

@@ -16,7 +16,8 @@ from numba import config, types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from gq_agent.compiler.jit import IS_CONSTANT, Native
+from gq_agent.compiler.pipeline import IS_CONSTANT
+from gq_agent.support.aliases import Native
 
 LANES = 8  # float64 lanes in the widest vectors. A loop should cover a multiple of this.
 ABREAST = 32  # the records that one scratch space holds: several vectors, so that one need not wait for the last

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gq_agent.compiler.jit import Native
+from gq_agent.support.aliases import Native
 
 _LOWEST = -708.0  # exp of less is no normal float, and counts as 0
 _LOG_2_HEAD = math.floor(math.log(2) * 2**32) / 2**32  # whole multiples of this are exact

@@ -9,9 +9,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gq_agent.compiler.jit import Native, stack_floats
+from gq_agent.support.aliases import Native
 
 Scratch: TypeAlias = Native  # what `scratch` returns: indexed like an array, with no length
+
+
+def stack_floats(builder: Native, count: int) -> Native:
+    """The address of room for `count` floats in the frame of the function being built."""
+    room = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), count))
+    if count >= 64:  # so that no vector straddles two cache lines
+        room.align = 64
+    return cgutils.gep_inbounds(builder, room, 0, 0)
 
 
 @intrinsic(prefer_literal=True)
@@ -61,3 +69,18 @@ def numbered(typing_context: Native, function: Native, argument: Native, count: 
         return context.make_tuple(builder, result, items)
 
     return result(function, argument, count), generate
+
+
+@intrinsic
+def prefetch(typing_context: Native, array: Native, index: Native) -> Native:
+    """A hint that `array[index]` will soon be written, so that the processor fetches it while it does other work."""
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> None:
+        data, word = context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(32)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        for_writing, to_all_caches, is_data = word(1), word(3), word(1)
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, for_writing, to_all_caches, is_data])
+
+    return types.void(array, types.int64), generate

@@ -1,4 +1,4 @@
-"""A named tuple of arrays as one pointer, which reads like the tuple.
+"""A named tuple of arrays as one pointer, which reads like the tuple. A named tuple inside it is another pointer.
 
 Passing its many arrays from piece to piece compiles slowly, and handing them over from Python takes a microsecond.
 """
@@ -23,7 +23,7 @@ from numba.extending import (
     unbox,
 )
 
-from gq_agent.compiler.jit import Native
+from gq_agent.support.aliases import Native
 
 
 class _Reference(types.Type):
@@ -48,12 +48,17 @@ class _ReferenceFields(AttributeTemplate):
 
     def generic_resolve(self, reference: _Reference, field: str) -> Native:
         target = reference.target
-        return target[target.fields.index(field)] if field in target.fields else None
+        if field not in target.fields:
+            return None
+        kind = target[target.fields.index(field)]
+        return _Reference(kind) if isinstance(kind, types.BaseNamedTuple) else kind
 
 
 @lower_getattr_generic(_Reference)
 def _load_field(context: Native, builder: Native, reference: _Reference, address: Native, field: str) -> Native:
-    return builder.load(cgutils.gep_inbounds(builder, address, 0, reference.target.fields.index(field)))
+    number = reference.target.fields.index(field)
+    place = cgutils.gep_inbounds(builder, address, 0, number)
+    return place if isinstance(reference.target[number], types.BaseNamedTuple) else builder.load(place)
 
 
 @intrinsic
@@ -67,11 +72,13 @@ def by_reference(typing_context: Native, named_tuple: Native) -> Native:
     return (named_tuple if packed else _Reference(named_tuple))(named_tuple), generate
 
 
-def _words(value: tuple | np.ndarray) -> Iterator[int]:
+def _words(value: tuple | np.ndarray | np.void) -> Iterator[int]:
     """As numba lays it out. An array's first two words would name its owner, which code that counts nothing ignores."""
     if isinstance(value, tuple):
         for part in value:
             yield from _words(part)
+    elif isinstance(value, np.void):
+        yield np.asarray(value).ctypes.data
     else:
         yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
 

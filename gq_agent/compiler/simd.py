@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from gq_agent.compiler.jit import Native
+from gq_agent.support.aliases import Native
 
 
 class _Vector(types.Type):

@@ -12,10 +12,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from gq_agent.compiler.jit import Native, Record, inline
+from gq_agent.compiler.jit import Record, inline
 from gq_agent.engine.status import KEPT_REWARDS
 from gq_agent.engine.weights import Weights
 from gq_agent.features.encoder import Encoder
+from gq_agent.support.aliases import Native
 
 _SHORTEST_WINDOW, _REVIEWS_A_DOUBLING = 128, 16  # a window must hold enough steps to average, and reviews stay few
 _REWARD_STRIDE = _SHORTEST_WINDOW // KEPT_REWARDS

@@ -12,7 +12,7 @@ import numpy as np
 
 from gq_agent.compiler.abreast import ABREAST, LANES, collect, each_lane, one_lane, room_for, spread
 from gq_agent.compiler.intrinsics import Scratch, scratch
-from gq_agent.compiler.jit import Compiled, Native, Record, inline, kernel
+from gq_agent.compiler.jit import Compiled, Record, inline, kernel
 from gq_agent.compiler.references import by_reference
 from gq_agent.engine.loops import fused_steps
 from gq_agent.engine.status import status_type
@@ -20,6 +20,7 @@ from gq_agent.engine.step import step_code
 from gq_agent.engine.workspace import ACTOR, Spec, Workspace
 from gq_agent.environments.compiled import Simulation, Simulator
 from gq_agent.features.encoder import Tables
+from gq_agent.support.aliases import Native
 
 
 def member_type(spec: Spec) -> np.dtype:

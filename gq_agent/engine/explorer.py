@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, scratch
-from gq_agent.compiler.jit import Compiled, Native, Record, inline, once
+from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.compiler.random import uniform_at
 from gq_agent.engine.choosing import scheduled
 from gq_agent.engine.status import EXPLORATION
@@ -20,6 +20,7 @@ from gq_agent.engine.vectors import value_writer, vector_types
 from gq_agent.engine.workspace import Spec, Workspace
 from gq_agent.policies import EpsilonGreedy, Greedy
 from gq_agent.policies.heads import head_policy_code, head_sampler
+from gq_agent.support.aliases import Native
 
 _DISCOUNT = 0.98  # whatever the task's γ. With less it gives up on long rivers; with more, mazes drown in noise.
 _STEP_SIZE = 0.5  # in all, over a step and its replays. It is constant, because novelty keeps changing.

@@ -12,7 +12,8 @@ import math
 
 import numpy as np
 
-from gq_agent.compiler.jit import Native, inline
+from gq_agent.compiler.jit import inline
+from gq_agent.support.aliases import Native
 
 _FULL_STEPS = 30.0  # N: about this many uses carry a value across a task, before averaging starts
 _DRIFT_GAIN = 2.0  # K. With more, a run of lucky rewards passes for a lag.

@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, rarely
-from gq_agent.compiler.jit import Native, Record, inline, once, with_methods
+from gq_agent.compiler.jit import Record, inline, once
+from gq_agent.compiler.methods import with_methods
 from gq_agent.engine.step_sizes import own_share
 from gq_agent.features.encoder import Layout, feature_code
+from gq_agent.support.aliases import Native
 
 CUTOFF = 1e-6  # an entry is dropped below this share of the largest entry of the newest φ
 ROUGH_CUTOFF = 1e-2  # the same, unless the rule must run as published. It learns as well, in half the time.

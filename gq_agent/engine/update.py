@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gq_agent.compiler.intrinsics import Scratch, after_first, numbered, scratch
-from gq_agent.compiler.jit import Compiled, Native, Record, inline, once, with_methods, with_room
+from gq_agent.compiler.jit import Compiled, Record, inline, once
+from gq_agent.compiler.methods import with_methods, with_room
 from gq_agent.compiler.random import uniform_at
 from gq_agent.engine.centering import note_error
 from gq_agent.engine.choosing import choosing_code, scheduled
@@ -25,6 +26,7 @@ from gq_agent.engine.step_sizes import note_use
 from gq_agent.engine.traces import CUTOFF, ROUGH_CUTOFF, ShortTrace, long_trace_type
 from gq_agent.engine.vectors import value_writer, vector_types
 from gq_agent.engine.workspace import OVERFLOW, Spec, Workspace
+from gq_agent.support.aliases import Native
 
 _RULES_STREAM = 2**61  # how far a rule's random numbers lie from those for acting
 

@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, scratch
-from gq_agent.compiler.jit import Compiled, Native, Record, inline, once, with_methods
+from gq_agent.compiler.jit import Compiled, Record, inline, once
+from gq_agent.compiler.methods import with_methods
 from gq_agent.compiler.simd import load, plus, store, times
 from gq_agent.engine.detours import detour_code
 from gq_agent.engine.step_sizes import own_share
 from gq_agent.engine.workspace import OVERFLOW, Spec, Workspace
 from gq_agent.features.encoder import Layout, feature_code
+from gq_agent.support.aliases import Native
 
 _SMALLEST_SCALE = 1e-150
 _SUMS = 32

@@ -13,10 +13,10 @@ from gymnasium import spaces
 from numba.extending import is_jitted
 from numpy.typing import ArrayLike
 
-from gq_agent.compiler.jit import Compiled, Native, check_compiler, kernel, with_runtime
+from gq_agent.compiler.jit import Compiled, check_compiler, kernel, with_runtime
 from gq_agent.compiler.random import new_counter
 from gq_agent.support import checks
-from gq_agent.support.aliases import Action, Info, Observation
+from gq_agent.support.aliases import Action, Info, Native, Observation
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch
-from gq_agent.compiler.jit import Compiled, Native, Record, inline, once
+from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.compiler.simd import load, plus, store, times
 from gq_agent.features.bounds import Reach
 from gq_agent.support import checks, limits
+from gq_agent.support.aliases import Native
 from gq_agent.support.fingerprint import is_ours
 
 Tables: TypeAlias = tuple[np.ndarray, ...]  # what an encoder's compiled code looks things up in

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 
 import cloudpickle
 
+from gq_agent.runs.library import library_digest
 from gq_agent.runs.trials import Batch, Outcome, all_failed, run_batch
-from gq_agent.support.fingerprint import LIBRARY
 
 _PATIENCE = 15  # seconds, for the scheduler and then for a first worker
 
 
 def _run_if_same_library(library: str, batch: bytes) -> Outcome:
-    if library != LIBRARY:
+    if library != library_digest():
         raise ImportError("its gq-agent differs from this one")
     return run_batch(pickle.loads(batch))
 
@@ -30,7 +30,7 @@ def packed(batch: Batch) -> functools.partial[Outcome]:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return functools.partial(_run_if_same_library, LIBRARY, cloudpickle.dumps(batch))
+        return functools.partial(_run_if_same_library, library_digest(), cloudpickle.dumps(batch))
 
 
 def on_cluster(batches: list[Batch], scheduler: str) -> Iterator[Outcome]:

@@ -18,12 +18,13 @@ from gq_agent.environments.mdp import FiniteMDP
 from gq_agent.environments.wrapping import Wrapping
 from gq_agent.policies import Policy
 from gq_agent.rules.q_learning import QLearning
+from gq_agent.runs.library import library_digest
 from gq_agent.runs.names import DQN, Algorithm, check_regularization, name_of
 from gq_agent.storage.model import users_code
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Options
 from gq_agent.support.files import array_if_named
-from gq_agent.support.fingerprint import LIBRARY, Fingerprint
+from gq_agent.support.fingerprint import Fingerprint
 from gq_agent.training.cohort import suits_cohort
 from gq_agent.training.learner import Learner
 
@@ -113,7 +114,7 @@ class Job:
             "learning_rate": self.learning_rate,
             "fixed_behavior": not isinstance(state.settings.behavior_policy, Policy),
             "fingerprint": state.linear.encoder.fingerprint,
-            "library": LIBRARY,
+            "library": library_digest(),
         }
         made_from = self.env.kwargs if isinstance(self.env, gym.envs.registration.EnvSpec) else self.env
         identity = Fingerprint(

@@ -13,3 +13,4 @@ Options: TypeAlias = dict[str, Any]  # keyword arguments on their way to another
 Info: TypeAlias = dict[str, Any]  # what an environment reports beside an observation
 SB3: TypeAlias = Any  # an object of Stable-Baselines3's, whose types cannot be imported without torch
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse one
+Native: TypeAlias = Any  # a value of numba's or LLVM's own, or one that exists only in compiled code

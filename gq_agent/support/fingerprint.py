@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import hashlib
 import inspect
@@ -11,7 +12,7 @@ import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +22,13 @@ _PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...),
 _BOOKKEEPING = {"__module__", "__dict__", "__weakref__", "__doc__", "__slotnames__", "_abc_impl", "__firstlineno__"}
 
 
-def source_digest(folder: Path) -> str:
-    """A fingerprint of all the Python source under `folder`, whatever its line endings."""
+def source_digest(paths: Iterable[Path]) -> str:
+    """A fingerprint of the Python code in these files and folders. Comments and layout do not count."""
     digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*.py"), key=Path.as_posix):
-        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    for path in paths:
+        for file in sorted(path.rglob("*.py"), key=Path.as_posix) if path.is_dir() else [path]:
+            digest.update(ast.dump(ast.parse(file.read_bytes()), annotate_fields=False).encode())
     return digest.hexdigest()[:12]
-
-
-LIBRARY = source_digest(Path(__file__).parents[1])
 
 
 def is_ours(thing: object) -> bool:
@@ -39,8 +38,15 @@ def is_ours(thing: object) -> bool:
 
 
 @functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    return (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+def _is_installed_file(file: Path) -> bool:
+    """In one of Python's own folders, or listed by a package that was installed elsewhere, as `.pth` files allow."""
+    own_folders = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    return any(map(file.is_relative_to, own_folders)) or any(
+        f"\n{file.relative_to(folder).as_posix()}," in "\n" + record.read_text(encoding="utf-8", errors="replace")
+        for folder in map(Path, sys.path)
+        if file.is_relative_to(folder)
+        for record in folder.glob("*.dist-info/RECORD")
+    )
 
 
 def is_installed(module_name: str | None) -> bool:
@@ -49,7 +55,7 @@ def is_installed(module_name: str | None) -> bool:
     if package in _OURS or package in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
-    return package != "__main__" and bool(file) and str(file).startswith(_installed_folders())
+    return package != "__main__" and bool(file) and _is_installed_file(Path(str(file)))
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

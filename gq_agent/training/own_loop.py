@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from gq_agent.compiler.jit import Native
 from gq_agent.data.transitions import SHARED_ARRAY
 from gq_agent.engine import loops
 from gq_agent.engine.actors import Actors
 from gq_agent.spaces.observations import INTEGERS
 from gq_agent.support import checks
-from gq_agent.support.aliases import Action, Observation
+from gq_agent.support.aliases import Action, Native, Observation
 
 _REALS = (float, np.floating, np.integer)
 _FLAGS = (bool, np.bool_, int, np.integer, float, np.floating)

@@ -143,7 +143,7 @@ def test_a_sweep_runs_again_when_a_named_file_or_the_library_has_changed(example
     assert [new_runs(), new_runs()] == [1, 0]
     Path("my.toml").write_text(text.replace("0.005", "0.5"))
     assert new_runs() == 1
-    monkeypatch.setattr("gq_agent.runs.jobs.LIBRARY", "a later release")
+    monkeypatch.setattr("gq_agent.runs.jobs.library_digest", lambda: "a later release")
     assert new_runs() == 1
 
 
