@@ -57,7 +57,7 @@ class Schedule(Named):
     def at(self, step: int, total: int) -> float:
         raise NotImplementedError
 
-    def _knots(self, step: int, total: int) -> tuple[int, int]:
+    def _stretch(self, step: int, total: int) -> tuple[int, int]:
         """The stretch around `step` over which the schedule is taken as straight."""
         return 0, total
 
@@ -65,7 +65,7 @@ class Schedule(Named):
         """The straight stretch that `step` is in. Past the plan's end, the rate stays where it ended."""
         if step >= plan.end:
             return Segment(self.at(plan.end, plan.end) if plan.end else self._mean(), 0.0, 0, NEVER)
-        start, end = self._knots(step, plan.end)
+        start, end = self._stretch(step, plan.end)
         return Segment.joining(self.at(start, plan.end), self.at(end, plan.end), start, end)
 
     def segments(self, step: int, plan: Plan) -> Iterator[Segment]:
@@ -128,7 +128,7 @@ class LinearDecay(Schedule):
         share = min(step / self._corner(total), 1.0)
         return self.start * (1 - share) + self.end * share
 
-    def _knots(self, step: int, total: int) -> tuple[int, int]:
+    def _stretch(self, step: int, total: int) -> tuple[int, int]:
         corner = self._corner(total)
         return (0, corner) if step < corner else (corner, total)
 
@@ -211,7 +211,7 @@ class PowerDecay(HorizonPower):
     def at(self, step: int, total: int) -> float:
         return self.scale * (1 + step) ** -self.exponent
 
-    def _knots(self, step: int, total: int) -> tuple[int, int]:
+    def _stretch(self, step: int, total: int) -> tuple[int, int]:
         width = 1 << max(step.bit_length() - 8, 0)
         return step - step % width, step - step % width + width
 
@@ -248,7 +248,7 @@ class Remaining(Schedule):
         remaining = max(1 - step / max(total, 1), 0.0)
         return checks.number(f"{self.setting}({remaining:g})", self.function(remaining))
 
-    def _knots(self, step: int, total: int) -> tuple[int, int]:
+    def _stretch(self, step: int, total: int) -> tuple[int, int]:
         width = max(total // self.KNOTS, 1)
         start = step - step % width
         return start, min(start + width, total)

@@ -1,16 +1,19 @@
-"""An agent's settings: what the user chose, else what the environment brings, else what suits the problem."""
+"""An agent's settings: what the user chose, else what the environment brings, else what suits the problem.
+
+`resolve` alone sees what was given. Its result is complete, so agents with equal `Settings` learn equally.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gq_agent.features.encoder import Encoder
 from gq_agent.policies import EpsilonGreedy, Explorer, Greedy, HeldEpsilonGreedy, Policy
 from gq_agent.policies.choice import AnyPolicy, as_policy, as_target
 from gq_agent.rules import Rule
@@ -28,11 +31,13 @@ SAMPLINGS = ("trajectory", "independent")
 # Every agent takes these. One whose rule has no ω ignores the last three.
 COMMON = (
     "features",
+    "choose_features",
     "action_levels",
     "target_policy",
     "behavior_policy",
     "gamma",
     "trace_decay",
+    "offline_trace_decay",
     "action_masks",
     "radius",
     "sampling",
@@ -46,16 +51,22 @@ COMMON = (
     "omega0",
 )
 _OTHER_NAMES = {"learning_rate": "alpha=", "epsilon": 'behavior_policy="epsilon-greedy:0.1"'}
-_PLAIN = ("trace_decay", "action_masks", "radius", "sampling", "replay", "centering", "textbook")
+_PLAIN = (
+    *("trace_decay", "offline_trace_decay", "action_masks", "radius", "sampling"),
+    *("replay", "centering", "textbook", "choose_features"),
+)
+_SHAPING = ("gamma", "textbook", "beta", "regularization")  # other defaults follow these
+_SHAPED = ("centering", "replay", "regularization", "beta", "alpha", "behavior_policy", "textbook")  # latest first
 
 
 class Problem(NamedTuple):
     """What the defaults depend on."""
 
-    encoder: Encoder
     actions: Actions
-    discrete: bool  # whether the observations are, before any feature wrapper
     n_states: int | None  # if an observation is a state's number
+    tabular: bool  # whether the observations are discrete, before any feature wrapper, and the features take them so
+    wide: bool = False  # as for an `Encoder`
+    can_shift: bool = False  # likewise
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,7 @@ class Settings:
     rates: Mapping[str, Schedule]  # in the rule's order
     constants: Mapping[str, float]
     trace_decay: float
+    offline_trace_decay: float
     action_masks: bool
     radius: float | None
     sampling: str
@@ -75,6 +87,7 @@ class Settings:
     allowed: np.ndarray | None  # (S, A): the actions that each state has, where the environment says so
     textbook: bool  # whether there is no bound. The other aids have settings of their own, whose defaults follow this.
     guarded: bool  # whether the guard sets β and κ
+    choose_features: bool  # whether the features are the library's choice, which a fit may revise
 
     @property
     def alpha(self) -> Schedule:
@@ -94,10 +107,21 @@ class Settings:
         return self.behavior_policy.schedule if isinstance(self.behavior_policy, Policy) else Constant(0.0)
 
     @property
-    def lazy(self) -> tuple[bool, ...]:
-        """Which vectors need a scale. None does where the rule's constants, such as κ, are all 0."""
-        shrinks = self.guarded or not self.constants or any(self.constants.values())
-        return tuple(shrinks and name in self.rule.lazy for name in self.rule.vectors)
+    def explores(self) -> bool:
+        return isinstance(self.behavior_policy, Explorer)
+
+    @property
+    def tracks_usage(self) -> bool:
+        return self.own_steps or self.explores or self.centering
+
+    @property
+    def shrinks(self) -> bool:
+        """Whether lazy vectors need their scales. None does where the rule's constants, such as κ, are all 0."""
+        return self.guarded or not self.constants or any(self.constants.values())
+
+    def for_logged_data(self) -> Settings:
+        """As passes over logged data run."""
+        return replace(self, trace_decay=self.offline_trace_decay, replay=0.0, centering=False)
 
     def values(self) -> Options:
         """Each setting, under the name by which the constructor takes it."""
@@ -167,12 +191,12 @@ def _constant(name: str, value: object, default: float) -> float:
     return checks.number(name, value, low=0.0 if default >= 0 else -limits.MAGNITUDE)
 
 
-def _default_behavior(given: Options, textbook: bool, discrete: bool, actions: Actions) -> Policy:
+def _default_behavior(given: Options, textbook: bool, tabular: bool, actions: Actions) -> Policy:
     """Each entry of a table must be tried for itself. Features that generalise need less, and gain from good data."""
     kind = Explorer if not textbook else HeldEpsilonGreedy if actions.continuous else EpsilonGreedy
     if "alpha" in given and isinstance(as_schedule("alpha", given["alpha"]), Constant):
         return kind(0.1)  # a run with no end in view: nothing else may depend on its length
-    return kind(Annealed(1.0, 0.2, 0.5) if discrete else Annealed(0.2 if textbook else 0.5, 0.01, 0.5))
+    return kind(Annealed(1.0, 0.2, 0.5) if tabular else Annealed(0.2 if textbook else 0.5, 0.01, 0.5))
 
 
 def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> float:
@@ -218,9 +242,6 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     given = brought | {name: value for name, value in chosen.items() if value is not None}
     given = {name: value for name, value in given.items() if not (isinstance(value, str) and value == GUARDED)}
     shape = problem.n_states, problem.actions.count
-    discrete = (
-        problem.discrete and not problem.encoder.wide and bool(np.all(problem.encoder.arguments.get("discrete", True)))
-    )
     replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
     gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
     textbook = checks.flag("textbook", given.get("textbook", not rule.stepped or _is_hand_set(rule, given)))
@@ -231,12 +252,12 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         amplification *= _largest_ratio(target, behavior, shape[1])
     else:
         target = as_target(given.get("target_policy", Greedy()), *shape)
-        usual = _default_behavior(given, textbook, discrete, problem.actions)
+        usual = _default_behavior(given, textbook, problem.tabular, problem.actions)
         behavior = as_policy("behavior_policy", given.get("behavior_policy", usual), *shape)
 
     # Long traces speed up learning near the target policy, and can diverge far from it.
     near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
-    default_decay = 0.8 if rule.uses_trace and near_target and not discrete else 0.0
+    default_decay = 0.8 if rule.uses_trace and near_target and not problem.tabular else 0.0
     trace_decay = checks.number("trace_decay", given.get("trace_decay", default_decay), high=1)
     if rule.state_values:  # its trace is never cut, so it adds up in full
         amplification /= max(1 - gamma * trace_decay, _LEAST_TRACE_SHARE)
@@ -244,8 +265,8 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     alpha.at(0, 1)  # refuses a schedule that is not for α
     others = {name: as_schedule(name, given.get(name, TimesAlpha(share))) for name, share in rule.rates.items()}
     aided = isinstance(alpha, Adaptive)
-    replays = aided and "replay" not in given and problem.encoder.wide and near_target and _can_replay(rule)
-    can_center = gamma == 1 or problem.encoder.can_shift
+    replays = aided and "replay" not in given and problem.wide and near_target and _can_replay(rule)
+    can_center = gamma == 1 or problem.can_shift
     centers = aided and can_center and given.get("radius") is None and not rule.revisit
     settings = Settings(
         rule,
@@ -255,6 +276,8 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         others | {"alpha": alpha},
         {name: _constant(name, given.get(name, default), default) for name, default in rule.constants.items()},
         trace_decay,
+        # Logged data is off-policy, where long traces can diverge.
+        checks.number("offline_trace_decay", given.get("offline_trace_decay", given.get("trace_decay", 0.0)), high=1),
         checks.flag("action_masks", given.get("action_masks", False)),
         checks.number("radius", given["radius"], 1e-30) if given.get("radius") is not None else None,
         given.get("sampling", SAMPLINGS[0]),
@@ -263,18 +286,32 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         given.get("allowed_actions"),
         textbook,
         guarded=rule.guarded and not textbook and not _sets_correction(given),
+        choose_features=checks.flag("choose_features", given.get("choose_features", "features" not in given)),
     )
     _check_together(settings, problem)
     return settings
+
+
+def revised(settings: Settings, changes: Options, problem: Problem) -> Settings:
+    """With `changes`. Where those shape other defaults, a setting that is at its default follows them."""
+    rule, kept = settings.rule, settings.values() | {"allowed_actions": settings.allowed}
+    if "trace_decay" in changes:
+        del kept["offline_trace_decay"]
+    if any(changes.get(name, value) != value for name, value in settings.describe().items() if name in _SHAPING):
+        for name in _SHAPED:
+            without = {other: value for other, value in kept.items() if other != name}
+            with contextlib.suppress(ValueError):  # its default does not go with the rest
+                kept = without if resolve(rule, {}, without, problem).describe() == settings.describe() else kept
+    return resolve(rule, changes, kept, problem)
 
 
 def _check_together(settings: Settings, problem: Problem) -> None:
     rule = settings.rule
     if not isinstance(settings.sampling, str) or settings.sampling not in SAMPLINGS:
         raise ValueError(f"Unknown sampling {settings.sampling!r}. {checks.suggestion(settings.sampling, SAMPLINGS)}")
-    if settings.trace_decay and not rule.uses_trace:
+    if (settings.trace_decay or settings.offline_trace_decay) and not rule.uses_trace:
         raise ValueError(f"{rule.name} has no trace, so trace_decay must be 0")
-    if settings.centering and settings.gamma < 1 and not problem.encoder.can_shift:
+    if settings.centering and settings.gamma < 1 and not problem.can_shift:
         raise ValueError("With gamma below 1, centering needs built-in features, which can add the same to every value")
     if settings.replay and not _can_replay(rule):
         raise ValueError(f"{rule.name} cannot learn from replayed transitions, so replay must be 0")

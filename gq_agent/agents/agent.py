@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from gq_agent.agents.base import BaseAgent
 from gq_agent.data.coverage import CoverageReport
 from gq_agent.data.transitions import MinariDataset, Transitions
-from gq_agent.engine.state import FitReport
 from gq_agent.environments.making import EnvLike
 from gq_agent.exporting import export
 from gq_agent.features.choice import FeaturesLike
+from gq_agent.offline.fit import FIT
+from gq_agent.offline.learning import choose_method, learn_by_fit, measure_fit, open_passes, take_in
 from gq_agent.policies.choice import PolicyLike
 from gq_agent.rules import Rule, RuleLike
 from gq_agent.rules.greedy_gq import GreedyGQ
@@ -24,7 +25,7 @@ from gq_agent.spaces.schema import Label
 from gq_agent.support import checks
 from gq_agent.support.aliases import Action, Observation, PathLike
 from gq_agent.training.callbacks import Callbacks, MaybeCallback
-from gq_agent.training.offline import FIT, OfflineRun, choose_method
+from gq_agent.training.state import FitReport
 
 
 class Agent(BaseAgent):
@@ -61,6 +62,8 @@ class Agent(BaseAgent):
         centering: Whether the error that all values share moves them together. With γ = 1, the agent then
             maximises the average reward until an episode terminates.
         action_levels: How many values each dimension of a continuous action is cut into.
+        choose_features: Whether `learn_offline` may take simpler features than these. By default, if you give none.
+        offline_trace_decay: λ for passes over logged data. By default the `trace_decay` that you give, or else 0.
         device: Ignored: there is only the CPU.
         **rule_settings: The rule's own rates and constants, such as `batch_size`.
     """
@@ -96,6 +99,8 @@ class Agent(BaseAgent):
         replay: float | None = None,
         centering: bool | None = None,
         action_levels: int | None = None,
+        choose_features: bool | None = None,
+        offline_trace_decay: float | None = None,
         device: object = None,
         **rule_settings: Rate,
     ) -> None:
@@ -117,6 +122,8 @@ class Agent(BaseAgent):
             "replay": replay,
             "centering": centering,
             "action_levels": action_levels,
+            "choose_features": choose_features,
+            "offline_trace_decay": offline_trace_decay,
         }
         super().__init__(env, algorithm, chosen | rule_settings, seed, tensorboard_log, verbose)
 
@@ -149,16 +156,16 @@ class Agent(BaseAgent):
         known = self._learner.state
         schema = known.schema
         observation = schema.encode(observation) if schema else observation
-        rows, batched = known.linear.reader.rows(observation)
+        rows, batched = known.values.reader.rows(observation)
         choices = known.decide(observation, rows, deterministic, action_masks)
         action = known.actions.to_env(choices) if batched else known.actions.one_to_env(choices.item(0), choices.copy)
         return schema.action.decode(action) if schema else action, None
 
     def q_values(self, obs: Observation) -> np.ndarray:
         """Q(s, ·): shape (A,) for one observation, (n, A) for a batch. A table's actions go as in `action_labels`."""
-        linear, schema = self._learner.state.linear, self._learner.state.schema
-        rows, batched = linear.reader.rows(schema.encode(obs) if schema else obs)
-        values = linear.values(rows, self.theta)
+        known = self._learner.state
+        rows, batched = known.values.reader.rows(known.schema.encode(obs) if known.schema else obs)
+        values = known.values.action_values(rows)
         return values if batched else values[0]
 
     @property
@@ -191,7 +198,8 @@ class Agent(BaseAgent):
             cautious: Keep V̄ and `predict` to the actions that the data supports. `coverage` says how many those are.
             method: "least-squares" fits the values until they converge, choosing their capacity by held-out
                 episodes. "passes" runs the update rule: by default about five million updates, in at most 200
-                epochs. The default is the fit, unless you chose epochs, step sizes, a trace or another rule.
+                epochs. The default is the fit, unless there are epochs, a step size that is not `adaptive`, a trace,
+                a radius or another rule.
         """
         callbacks = Callbacks(callback, self)
         if callbacks.per_step:
@@ -203,12 +211,23 @@ class Agent(BaseAgent):
         data = self._learner.adopt_spaces(data)
         state = self._learner.state
         state.require_code()
-        method, run = choose_method(state, method, epochs), OfflineRun(state, data, cautious)
+        method = choose_method(state.settings, method, epochs)
+        log = take_in(state, data, cautious)
         self._learner.forget_loops()
-        stream, n_steps = run.fit() if method == FIT else run.passes(epochs)
-        state.plan_run(n_steps, reset_num_timesteps)
-        self._train(stream, state.plan.end, callbacks, interval, tb_log_name, reset_num_timesteps, progress_bar)
+        name = self._open_log(tb_log_name, reset_num_timesteps)
+        if method == FIT and (fit := learn_by_fit(state, log, reset_num_timesteps)):
+            self._record_coverage()
+            self._log_point(lambda: measure_fit(fit, state.settings))
+            callbacks.on_pause()
+        else:
+            stream = open_passes(state, log, epochs, reset_num_timesteps)
+            self._record_coverage()
+            self._run(stream, state.learning.plan.end, callbacks, interval, name, progress_bar)
         return self
+
+    def _record_coverage(self) -> None:
+        if self.coverage:
+            self.logger.record("data/coverage", self.coverage.share)
 
 
 class GreedyGQAgent(Agent):

@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gq_agent.engine.guard import describe_correction
-from gq_agent.engine.status import EPISODE_WINDOW
 from gq_agent.environments.kinds import AnyEnv, is_vector, vec_normalize
 from gq_agent.environments.making import EnvLike, make_env
 from gq_agent.exact.objective import Objective
+from gq_agent.loops.workspace import EPISODE_WINDOW
 from gq_agent.rules import Rule, RuleLike, as_rule
 from gq_agent.settings import takes
 from gq_agent.storage import model
@@ -31,9 +31,10 @@ from gq_agent.training.callbacks import Callbacks, MaybeCallback, Rollouts
 from gq_agent.training.diagnostics import Estimate, Exact
 from gq_agent.training.driver import AgentStream, Progress, drive
 from gq_agent.training.learner import Learner
+from gq_agent.training.learning_state import LearningState
 from gq_agent.training.logger import AnyLogger, Logger, new_folder
 from gq_agent.training.trouble import divergence, no_solution
-from gq_agent.training.watching import RunLog, default_interval
+from gq_agent.training.watching import RunLog, default_interval, log_point
 
 _STOPPING = 2  # a purpose of `AgentState.rng`
 
@@ -106,6 +107,10 @@ class BaseAgent:
     # What it knows
 
     @property
+    def _learning(self) -> LearningState:
+        return self._learner.state.learning
+
+    @property
     def algorithm(self) -> str:
         """The rule's name."""
         return self._learner.rule.name
@@ -123,41 +128,40 @@ class BaseAgent:
     @property
     def theta(self) -> np.ndarray:
         """θ itself, which learning changes in place. Copy it for a snapshot; assign to it to set the weights."""
-        return self._learner.state.weights.theta
+        return self._learning.task.theta
 
     @theta.setter
     def theta(self, value: ArrayLike) -> None:
-        state = self._learner.state
-        state.weights.assign("theta", checks.finite_array("theta", value, self.theta.shape))
-        state.weights.allow_present_values(state.linear.encoder)
+        self._learning.task.assign("theta", checks.finite_array("theta", value, self.theta.shape))
+        self._learning.task.allow_present_values(self._learning.basis.encoder)
 
     @property
     def omega(self) -> np.ndarray:
         """ω itself, or a read-only copy if κ > 0. Only a rule with an ω has this."""
         if "omega" not in self._learner.rule.vectors:
             raise AttributeError(f"{self.algorithm} has no omega")
-        return self._learner.state.weights.vector("omega")
+        return self._learning.task.vector("omega")
 
     @omega.setter
     def omega(self, value: ArrayLike) -> None:
-        self._learner.state.weights.assign("omega", checks.finite_array("omega", value, self.omega.shape))
+        self._learning.task.assign("omega", checks.finite_array("omega", value, self.omega.shape))
 
     @property
     def vectors(self) -> dict[str, np.ndarray]:
         """Each vector that the rule declares, by name."""
-        weights = self._learner.state.weights
+        weights = self._learning.task
         return {name: weights.vector(name) for name in weights.names}
 
     @property
     def num_timesteps(self) -> int:
         """The steps of the current run."""
         state = self._learner.known_state
-        return state.weights.steps if state else 0
+        return state.known_learning.steps if state and state.known_learning else 0
 
     @property
     def observation_space(self) -> gym.Space:
         """That of the environment, or of one member of a vector environment."""
-        return self._learner.state.linear.reader.space
+        return self._learner.state.values.reader.space
 
     @property
     def action_space(self) -> gym.Space:
@@ -172,9 +176,10 @@ class BaseAgent:
     @property
     def average_reward(self) -> float | None:
         """r̄, the target policy's reward a step, if γ is 1 and the task has not been seen to end. Else None."""
-        state = self._learner.state
-        endless = state.settings.centering and state.settings.gamma == 1 and not state.weights.guard["terminations"]
-        return float(state.weights.centering["average_reward"]) if endless else None
+        learning = self._learner.state.known_learning
+        if learning and learning.settings.centering and self.gamma == 1 and not learning.task.guard["terminations"]:
+            return float(learning.task.centering["average_reward"])
+        return None
 
     @property
     def settings(self) -> Json:
@@ -184,21 +189,27 @@ class BaseAgent:
     @property
     def diverged(self) -> bool:
         """Whether learning has lately met values well beyond what the rewards allow."""
-        return self._learner.state.weights.diverged
+        learning = self._learner.state.known_learning
+        return bool(learning and learning.task.diverged)
 
     @property
     def guard(self) -> GuardReport | None:
         """How strong the guard has made the correction, or None if it does not set β and κ."""
-        state = self._learner.state
-        full = state.weights.fully_corrected
-        return GuardReport(int(full), describe_correction(full)) if state.settings.guarded else None
+        learning = self._learner.state.known_learning
+        if not (learning and learning.settings.guarded):
+            return None
+        return GuardReport(int(learning.task.fully_corrected), describe_correction(learning.task.fully_corrected))
 
     def trouble(self) -> str | None:
         """What has gone wrong with learning, in words: divergence, or features that hold no solution. Else None."""
-        state, diagnostics = self._learner.state, self._diagnostics
-        if diagnostics is None and (objective := self.objective()):
-            diagnostics = Exact(objective, state)
-        return divergence(state) or no_solution(state, diagnostics)
+        learning = self._learner.state.known_learning
+        return (divergence(learning) or no_solution(learning, self._unexplained)) if learning else None
+
+    def _unexplained(self) -> float | None:
+        if self._diagnostics:
+            return self._diagnostics.unexplained()
+        objective = self.objective()
+        return Exact(objective, self._learning).unexplained() if objective else None
 
     def objective(self) -> Objective | None:
         """The exact objective of this agent on its environment, or None if the model is not known."""
@@ -234,14 +245,15 @@ class BaseAgent:
         callbacks = Callbacks(callback, self)
         interval = checks.optional_count("log_interval", log_interval)
         self._refuse_overrides("act", "update")
-        stream, state = self._learner.open_stream(reset_num_timesteps), self._learner.state
+        stream, state, learning = self._learner.open_stream(reset_num_timesteps), self._learner.state, self._learning
         if n_steps:
             state.go_online()
-        state.plan_run(n_steps, reset_num_timesteps)
-        stop = state.weights.steps + n_steps
+        learning.plan_run(n_steps, reset_num_timesteps)
+        stop = learning.steps + n_steps
         if random_stop and n_steps:
-            stop = state.settings.alpha.draw_step(state.weights.steps, state.plan, state.rng(_STOPPING))
-        self._train(stream, stop, callbacks, interval, tb_log_name, reset_num_timesteps, progress_bar)
+            stop = state.settings.alpha.draw_step(learning.steps, learning.plan, state.rng(_STOPPING))
+        name = self._open_log(tb_log_name, reset_num_timesteps)
+        self._run(stream, stop, callbacks, interval, name, progress_bar)
         return self
 
     def _refuse_overrides(self, *names: str) -> None:
@@ -252,50 +264,42 @@ class BaseAgent:
                     "Write the change as a Rule or a Policy, or call act and update in a loop of your own."
                 )
 
-    def _train(
-        self,
-        stream: AgentStream,
-        stop: int,
-        callbacks: Callbacks,
-        interval: int | None,
-        name: str | None,
-        restart: bool,
-        progress_bar: bool,
+    def _run(
+        self, stream: AgentStream, stop: int, callbacks: Callbacks, interval: int | None, name: str, progress_bar: bool
     ) -> None:
-        state, name = self._learner.state, name or self._learner.rule.__name__
-        if not self._users_logger:
-            self._open_log(name, restart)
-        if self.verbose:
-            print(*(f"{setting}: {value}" for setting, value in self.settings.items()), sep="\n")
-        self._diagnostics = None
-        if self._users_logger or self.verbose or self.tensorboard_log is not None or self.logger.output_formats:
+        learning, n_steps = self._learning, stop - self._learning.steps
+        if self._is_watched:
             objective = None if stream.actors.logged else self.objective()
-            self._diagnostics = Exact(objective, state) if objective else Estimate(stream.actors)
-        if stream.actors.logged and state.coverage and state.coverage.report:
-            self.logger.record("data/coverage", state.coverage.report.share)
-        n_steps = stop - state.weights.steps
+            self._diagnostics = Exact(objective, learning) if objective else Estimate(stream.actors)
         self._run_log = RunLog(self.logger, stream.actors, self._diagnostics, stop, interval)
-        rollouts = Rollouts(callbacks, self._run_log, lambda: state.weights.steps >= stop)
+        rollouts = Rollouts(callbacks, self._run_log, lambda: learning.steps >= stop)
         callbacks.begin(total_timesteps=stop, tb_log_name=name)
         # With nobody to look, a run needs no pauses at points.
         interval = interval or (default_interval(n_steps) if self._diagnostics or callbacks.any else max(stop, 1))
+        on_step = callbacks.on_step if callbacks.per_step else None
         try:
             with show_progress("Steps", n_steps, progress_bar) as show:
-                drive(
-                    callbacks.quickened(stream),
-                    state,
-                    stop,
-                    interval,
-                    [Progress(state.weights, show), rollouts],
-                    callbacks.on_step if callbacks.per_step else None,
-                )
+                observers = [Progress(learning, show), rollouts]
+                drive(callbacks.quickened(stream), learning, stop, interval, observers, on_step)
         finally:
-            if isinstance(self.logger, Logger):
-                self.logger.flush()
-        if message := divergence(state):
+            self._flush_log()
+        if message := divergence(learning):
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
-    def _open_log(self, name: str, restart: bool) -> None:
+    @property
+    def _is_watched(self) -> bool:
+        return bool(
+            self._users_logger or self.verbose or self.tensorboard_log is not None or self.logger.output_formats
+        )
+
+    def _open_log(self, given_name: str | None, restart: bool) -> str:
+        """For a new run. Returns its name."""
+        name = given_name or self._learner.rule.__name__
+        self._diagnostics = self._run_log = None
+        if self.verbose:
+            print(*(f"{setting}: {value}" for setting, value in self.settings.items()), sep="\n")
+        if self._users_logger:
+            return name
         folder = None
         if self.tensorboard_log is not None:
             folder = Path(self.tensorboard_log).expanduser() / self._log_folder_name
@@ -307,10 +311,20 @@ class BaseAgent:
             self.logger.output_formats = outputs
             if self.logger.events and not restart and self.num_timesteps:
                 self.logger.events.forget_after(self.num_timesteps)
+        return name
+
+    def _log_point(self, measure: Callable[[], dict[str, float]]) -> None:
+        if self._is_watched:
+            log_point(self.logger, self.num_timesteps, measure())
+            self._flush_log()
+
+    def _flush_log(self) -> None:
+        if isinstance(self.logger, Logger):
+            self.logger.flush()
 
     def plan(self, total_timesteps: int) -> None:
         """Stretch the schedules over that many calls of `update`."""
-        self._learner.state.plan_run(checks.count("total_timesteps", total_timesteps), restart=True)
+        self._learning.plan_run(checks.count("total_timesteps", total_timesteps), restart=True)
 
     def act(self, obs: Observation, action_masks: ArrayLike | None = None) -> Action:
         """A draw from the behaviour policy."""
@@ -371,11 +385,8 @@ class BaseAgent:
     @property
     def ep_info_buffer(self) -> deque[dict[str, float]]:
         """The return `r` and the length `l` of each of the last hundred episodes, oldest first."""
-        weights = self._learner.state.weights
-        returns, lengths = (
-            np.roll(each, -int(weights.episodes["count"])).tolist() for each in weights.recent_episodes()
-        )
-        return deque(({"r": r, "l": int(n)} for r, n in zip(returns, lengths, strict=True)), EPISODE_WINDOW)
+        returns, lengths = self._learning.episodes.recent()
+        return deque(({"r": float(r), "l": int(n)} for r, n in zip(returns, lengths, strict=True)), EPISODE_WINDOW)
 
     def set_logger(self, logger: AnyLogger) -> None:
         """Log to `logger`, such as one of Stable-Baselines3's, in place of `tensorboard_log`."""

@@ -66,7 +66,7 @@ class ValuePredictor(BaseAgent):
 
     def values(self, obs: Observation) -> np.ndarray:
         """V(s): a number for one observation, shape (n,) for a batch."""
-        linear = self._learner.state.linear
-        rows, batched = linear.reader.rows(obs)
-        values = linear.values(rows, self.theta)[:, 0]
+        function = self._learner.state.values
+        rows, batched = function.reader.rows(obs)
+        values = function.action_values(rows)[:, 0]
         return values if batched else values[0]

@@ -29,7 +29,7 @@ def _short(value: object) -> str:
 
 
 def of_settings(settings: Json) -> str:
-    unused = {"sampling": "trajectory", "replay": 0}
+    unused = {"sampling": "trajectory", "replay": 0, "offline_trace_decay": 0, "choose_features": True}
     shown = {
         name: value
         for name, value in settings.items()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.making import EnvLike, make_env
 from gq_agent.exact.objective import Objective, Terms
 from gq_agent.exact.occupancy import mixing
@@ -19,6 +18,7 @@ from gq_agent.schedules import Constant, HorizonPower
 from gq_agent.support.aliases import Json, Options
 from gq_agent.support.text import printable
 from gq_agent.training.learner import Learner
+from gq_agent.training.state import AgentState
 
 _FOLLOWED_STEPS = 2_000
 _UNSTABLE_ABOVE = 1e-9  # relative to the size of the expected update
@@ -92,8 +92,8 @@ def _solvable(objective: Objective, terms: Terms) -> Finding:
 
 
 def _bounded(state: AgentState, objective: Objective | None) -> Finding:
-    largest = state.linear.encoder.largest_norm
-    if not state.linear.layout.norm_known:
+    largest = state.learning.basis.encoder.largest_norm
+    if not state.learning.basis.layout.norm_known:
         if objective is None:
             return Finding("‖φ‖ ≤ 1", None, "The norm of your own features cannot be told without a model.")
         largest = math.sqrt((objective.phi * objective.phi).sum(axis=1).max())
@@ -217,7 +217,7 @@ def check(env: EnvLike, env_options: Options | None = None, **settings: object) 
         )
         q_learning = Finding("", None, "Q-learning's stability cannot be told without a model.")
     else:
-        theta, exploration = state.weights.theta, state.settings.exploration.at(0, 1)
+        theta, exploration = state.learning.task.theta, state.settings.exploration.at(0, 1)
         terms = objective.terms(theta, exploration)
         solvable = _solvable(objective, terms)
         mixes = _mixes(objective, terms, objective.behavior(theta, exploration))

@@ -11,7 +11,6 @@ import numpy as np
 from gq_agent.agents.agent import Agent
 from gq_agent.agents.base import learner_of
 from gq_agent.commands.run_folder import RunFolder
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.making import EnvLike, exact_model, make_env
 from gq_agent.reporting.intervals import interval
 from gq_agent.rules import RuleLike
@@ -20,6 +19,7 @@ from gq_agent.runs.rollouts import play
 from gq_agent.support import checks
 from gq_agent.support.aliases import Json, Options, PathLike
 from gq_agent.support.files import replacing
+from gq_agent.training.state import AgentState
 
 _GIF_STEPS, _TEXT_GIF_STEPS = 500, 60
 _LISTED_STATES = 50
@@ -81,7 +81,7 @@ def evaluate(
     model = exact_model(made)
     mdp = model[0] if model else None
     if mdp and (objective := agent.objective()):
-        actions = state.decide(None, state.linear.reader.state_rows(mdp.n_states))[:, 0]
+        actions = state.decide(None, state.values.reader.state_rows(mdp.n_states))[:, 0]
         if objective.has_regret:
             summary["regret"] = objective.policy_regret(actions)
         if mdp.state_names and mdp.n_states <= _LISTED_STATES:

@@ -16,10 +16,10 @@ from gq_agent.data.recoding import recoded
 from gq_agent.data.table_files import Frame
 from gq_agent.data.transitions import MinariDataset, Transitions, as_transitions
 from gq_agent.fitting.estimators import Estimate, effective_size
+from gq_agent.offline.assessment import FITTED, LOGGED, ROBUST, SAMPLED, Assessment, assess
 from gq_agent.reporting.intervals import Interval
 from gq_agent.runs.names import find_rule
 from gq_agent.support.aliases import Options, PathLike
-from gq_agent.training.assessment import FITTED, LOGGED, ROBUST, SAMPLED, Assessment, assess
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
 _LEAST_SUPPORT, _FEWEST_EFFECTIVE, _FEWEST_WHOLE = 0.9, 20, 50
@@ -123,7 +123,7 @@ def evaluate_offline(
     if not isinstance(agent, Agent):
         raise TypeError("evaluate_offline needs an agent with a policy, or the path of a saved one")
     state = learner_of(agent).state
-    data = recoded(as_transitions(data, state.schema, table_options), state.schema, state.linear.reader.space)
+    data = recoded(as_transitions(data, state.schema, table_options), state.schema, state.values.reader.space)
     found = assess(state, data)
     estimates = {name: _interval(estimate, found.groups) for name, estimate in found.estimates.items()}
     whole_episodes = effective_size(found.episode_weights)

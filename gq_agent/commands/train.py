@@ -167,10 +167,10 @@ def _earlier_run(
 
 
 def _learning_online(agent: Agent, record: Json, steps: int | None, resumed: bool) -> Callable[..., object]:
-    state = learner_of(agent).state
-    n_steps = steps or (max(state.plan.end - agent.num_timesteps, 0) if resumed else DEFAULT_STEPS)
+    learning = learner_of(agent).state.learning
+    n_steps = steps or (max(learning.plan.end - agent.num_timesteps, 0) if resumed else DEFAULT_STEPS)
     record["steps"] = agent.num_timesteps + n_steps
-    state.plan_run(n_steps, restart=False)  # so that even the first checkpoint knows the planned end
+    learning.plan_run(n_steps, restart=False)  # so that even the first checkpoint knows the planned end
     return lambda **options: agent.learn(n_steps, **options)
 
 
@@ -209,11 +209,18 @@ def _learn(
 
     def checkpoint(_: Agent) -> None:
         agent.save(folder.model)
-        record.update(
-            agent.settings, algorithm=record["algorithm"], steps=max(learner_of(agent).state.plan.end, first_step)
-        )
+        learning = learner_of(agent).state.known_learning
+        planned_end = max(learning.plan.end if learning else 0, first_step)
+        record.update(agent.settings, algorithm=record["algorithm"], steps=planned_end)
         folder.write_settings(record)
         folder.write_curves(logger.curves)
+
+    def checkpoint_if_allowed(_: Agent) -> None:
+        """Windows refuses to replace a file that another program has open. The next checkpoint tries again."""
+        try:
+            checkpoint(agent)
+        except PermissionError as error:
+            warnings.warn(f"A checkpoint was skipped: {error}", RuntimeWarning, stacklevel=1)
 
     planned = record["steps"] - first_step
     checkpoint(agent)
@@ -224,7 +231,7 @@ def _learn(
             watch = Periodic(lambda _: show(agent.num_timesteps - first_step) or signals.received is None)
             signals.interruptible = True
             learn(
-                callback=[watch, Periodic(checkpoint, checkpoint_seconds)],
+                callback=[watch, Periodic(checkpoint_if_allowed, checkpoint_seconds)],
                 log_interval=log_interval,
                 reset_num_timesteps=False,
             )

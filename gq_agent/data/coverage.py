@@ -15,11 +15,11 @@ import numpy as np
 
 from gq_agent.compiler.intrinsics import scratch
 from gq_agent.compiler.jit import Compiled, kernel
+from gq_agent.features.basis import ALL_VALID, Basis, row_loader
 from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Layout, Tables, feature_code
 from gq_agent.features.functions import FunctionReader
 from gq_agent.features.grid import GridEncoder
-from gq_agent.features.linear import ALL_VALID, LinearQ, row_loader
 from gq_agent.spaces.observations import Reader
 from gq_agent.support.aliases import Observation
 
@@ -86,16 +86,16 @@ def _best_covered(layout: Layout, row_type: str) -> Compiled:
     return run
 
 
-class Habits(NamedTuple):
-    """What the log did: each action's probability there is about `linear`'s value under `weights`."""
+class BehaviorModel(NamedTuple):
+    """What the log did: each action's probability there is about `basis`'s value under `weights`."""
 
-    linear: LinearQ
+    basis: Basis
     weights: np.ndarray
     rarities: np.ndarray  # by the square root of the probability, in equal steps from 0 to 1
     caution: float = 0.0  # about the standard error of the value of an action that was always taken
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
-        return np.clip(self.linear.values(rows, self.weights), RAREST, 1.0)
+        return np.clip(self.basis.values(rows, self.weights), RAREST, 1.0)
 
     def rarity(self, rows: np.ndarray) -> np.ndarray:
         """How many times less sure each action's value is, for being taken less often."""
@@ -105,24 +105,24 @@ class Habits(NamedTuple):
 @dataclass
 class Coverage:
     taken: np.ndarray  # for each action, whether the data shows it at all
-    grid: LinearQ | None  # None for observations that no grid can read, such as images
+    grid: Basis | None  # None for observations that no grid can read, such as images
     seen: np.ndarray
     report: CoverageReport | None = None
-    habits: Habits | None = None  # if set, an action must beat the log's by more than its value's uncertainty
+    behavior_model: BehaviorModel | None = None  # with one, an action must beat the log's by more than its uncertainty
 
     @staticmethod
-    def grid_for(linear: LinearQ, sample: Callable[[], list[Observation]]) -> LinearQ | None:
-        """The default tiles for `linear`'s observations, if they have any."""
+    def grid_for(reader: Reader, heads: tuple[int, ...], sample: Callable[[], list[Observation]]) -> Basis | None:
+        """The default tiles for `reader`'s observations, if they have any."""
         try:
-            grid = choose_features(None, Observed(linear.reader.space, sample, logged=True), linear.heads)
+            grid = choose_features(None, Observed(reader.space, sample, logged=True), heads)
         except ValueError:
             return None
         return grid if isinstance(grid.encoder, GridEncoder) else None
 
     @classmethod
-    def empty(cls, linear: LinearQ, sample: Callable[[], list[Observation]]) -> Coverage:
-        n_actions = linear.encoder.layout.n_actions
-        grid = linear if isinstance(linear.encoder, GridEncoder) else cls.grid_for(linear, sample)
+    def empty(cls, basis: Basis, sample: Callable[[], list[Observation]]) -> Coverage:
+        n_actions = basis.encoder.layout.n_actions
+        grid = basis if isinstance(basis.encoder, GridEncoder) else cls.grid_for(basis.reader, basis.heads, sample)
         seen = np.zeros(grid.encoder.n_weights if grid else 0, bool)
         return cls(np.zeros(n_actions, bool), grid, seen)
 

@@ -9,11 +9,13 @@ import numpy as np
 
 from gq_agent.data.coverage import Coverage, CoverageReport
 from gq_agent.data.transitions import Transitions
-from gq_agent.features.linear import LinearQ
+from gq_agent.features.basis import Basis
 from gq_agent.spaces.actions import Actions
+from gq_agent.spaces.observations import Reader
+from gq_agent.support.hashing import mix
 
 LONGEST_HORIZON = 10_000  # steps that a value is taken to look ahead, where γ is about 1
-_HASHED_COLUMNS, _ODD = 64, np.uint64(0x9E3779B97F4A7C15)
+_HASHED_COLUMNS = 64
 _FEW_EPISODES, _BLOCK_ROWS = 20, 50
 
 
@@ -29,8 +31,7 @@ class Experience:
     next_masks: np.ndarray | None = None
 
     @classmethod
-    def read(cls, data: Transitions, linear: LinearQ, actions: Actions) -> Experience:
-        reader = linear.reader
+    def read(cls, data: Transitions, reader: Reader, actions: Actions) -> Experience:
         rows, next_rows = (reader.batch(side, len(data)) for side in (data.observations, data.next_observations))
         truncated = data.truncated.copy()
         truncated[-1] = True
@@ -65,8 +66,7 @@ class Experience:
         keys = np.zeros(len(self), np.uint64)
         for column in (*self.rows.T[:: self.rows.shape[1] // _HASHED_COLUMNS + 1], *self.choices.T, self.rewards):
             with np.errstate(over="ignore"):
-                keys = (keys + np.uint64(1) + column.astype(np.float32).view(np.uint32)) * _ODD
-            keys ^= keys >> np.uint64(29)
+                keys = mix(keys, column.astype(np.float32).view(np.uint32))
         return np.add.reduceat(keys, np.flatnonzero(self.first))
 
     def typical_return(self, gamma: float) -> float:
@@ -74,16 +74,14 @@ class Experience:
         length = len(self) / max(int(self.terminated.sum()), 1)
         return float(self.rewards.mean()) * (length if gamma == 1 else (1 - gamma**length) / (1 - gamma))
 
-    def within(
-        self, coverage: Coverage, data: Transitions, linear: LinearQ, actions: Actions, gamma: float
-    ) -> Experience:
+    def within(self, coverage: Coverage, data: Transitions, basis: Basis, actions: Actions, gamma: float) -> Experience:
         """Add this experience to `coverage`, and return it with V̄ restricted to the actions that are then covered."""
-        cells = coverage.rows(data.observations, linear.reader, self.rows)
+        cells = coverage.rows(data.observations, basis.reader, self.rows)
         coverage.add(cells, self.choices)
         masks, _ = coverage.masks(cells)
         ends = np.flatnonzero(self.ended)
         next_masks = np.roll(masks, -1, axis=0)
-        next_cells = coverage.rows(data.next_observations, linear.reader, self.next_rows)
+        next_cells = coverage.rows(data.next_observations, basis.reader, self.next_rows)
         next_masks[ends], known = coverage.masks(next_cells[ends])
         next_masks[self.terminated] = True
         dead_ends = ends[~known & ~self.terminated[ends]]

@@ -16,7 +16,6 @@ from gq_agent.compiler.jit import Record, inline
 from gq_agent.engine.status import KEPT_REWARDS
 from gq_agent.engine.weights import Weights
 from gq_agent.features.encoder import Encoder
-from gq_agent.support.aliases import Native
 
 _SHORTEST_WINDOW, _REVIEWS_A_DOUBLING = 128, 16  # a window must hold enough steps to average, and reviews stay few
 _REWARD_STRIDE = _SHORTEST_WINDOW // KEPT_REWARDS
@@ -25,7 +24,9 @@ _RESTRAINT_POWER = 4  # an error counts by half once its weights' share of α is
 
 
 @inline
-def note_error(status: Record, step: Native, error: float, on_policy: float, restraint: float) -> None:
+def note_error(
+    status: Record, q: float, reward: float, discount: float, error: float, on_policy: float, restraint: float
+) -> None:
     """`on_policy` weighs the step by the target policy, whose values are the ones that share a part.
 
     An error counts only as far as its own weights have stopped following such errors, as they do where it is mostly
@@ -33,13 +34,13 @@ def note_error(status: Record, step: Native, error: float, on_policy: float, res
     way to learn, so it takes whole errors.
     """
     window = status.centering
-    shared = 1.0 if status.knobs.gamma == 1.0 and not status.guard.terminations else restraint**_RESTRAINT_POWER
+    shared = 1.0 if status.settings.gamma == 1.0 and not status.guard.terminations else restraint**_RESTRAINT_POWER
     if not window.steps:
-        window.first_value = step.q
+        window.first_value = q
     window.steps += on_policy
     window.errors += on_policy * shared * error
-    window.ends += on_policy * (1.0 - step.discount)
-    window.rewards[status.clock.updates // _REWARD_STRIDE % KEPT_REWARDS] = step.reward
+    window.ends += on_policy * (1.0 - discount)
+    window.rewards[status.updates // _REWARD_STRIDE % KEPT_REWARDS] = reward
 
 
 def _distance_to_start(window: Record, gamma: float, is_table: bool) -> float:
@@ -57,11 +58,12 @@ def _distance_to_start(window: Record, gamma: float, is_table: bool) -> float:
     return 0.0 if level <= present <= 2 * largest - least else (level - present) / (1 - gamma)
 
 
-def review(weights: Weights, encoder: Encoder, gamma: float, annealing: float) -> int:
+def review(weights: Weights, encoder: Encoder, annealing: float) -> int:
     """Do what is due, and return the updates until the next review. `annealing` is α as a share of its first value."""
-    window, updates = weights.centering, int(weights.clock["updates"])
+    window, updates = weights.centering, weights.updates
     if updates < window["due"]:
         return int(window["due"]) - updates
+    gamma = weights.status["settings"]["gamma"]
     endless, chosen_start = not weights.guard["terminations"], weights.guard["first_values"] > 0
     rewards_differ = window["steps"] and np.ptp(window["rewards"]) > 0
     if endless and gamma == 1:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from gq_agent.compiler.intrinsics import rarely
-from gq_agent.compiler.jit import Compiled, Record, inline, once, standalone
-from gq_agent.rules import Rule
+from gq_agent.compiler.jit import Record, inline
+from gq_agent.support.returns import extreme_return
 
 LIGHT_BETA_SHARE = 1 / 30  # with κ the largest ‖φ‖². A stronger correction made stable problems less accurate.
 _OVERSHOOT = 0.1  # of the largest value allowed. Features that hold a solution pass it by more only in short bursts.
@@ -18,6 +18,8 @@ _OVERSHOOTS = 100  # within about a `LONG_HORIZON` of updates, after which the c
 _IDLING_COST = 0.01  # the share of a value that a whole mean episode of unpaid steps loses, where γ = 1
 _DIVERGED = 4.0  # times the largest value allowed: far enough out for a verdict to be sure
 LONG_HORIZON = 1_000  # steps. With γ = 1, a return may add up this many rewards, or more if episodes are long.
+
+_extreme_return = inline(extreme_return)
 
 
 def describe_correction(full: bool) -> str:
@@ -28,27 +30,20 @@ def describe_correction(full: bool) -> str:
     )
 
 
-@standalone
 def full_beta_share(gamma: float, trace_decay: float) -> float:
     """β = α, over what a trace adds up to: ω would diverge under a longer step."""
     return max(1.0 - gamma * trace_decay, LIGHT_BETA_SHARE)
 
 
 @inline
-def guarded_regularization(status: Record) -> float:
-    """κ, in the features' own unit."""
-    return 0.0 if status.guard.stage else status.knobs.norm_squared
-
-
-@inline
 def find_bounds(status: Record) -> None:
     """Each side comes from its own rewards, so a penalty never raises the ceiling."""
     guard = status.guard
-    horizon = 1.0 / (1.0 - status.knobs.gamma)
-    if status.knobs.gamma == 1.0:
-        horizon = max(LONG_HORIZON, guard.longest_episode, 2.0 * status.clock.updates / max(guard.terminations, 1))
-    guard.low = min(guard.least_reward * horizon + guard.least_last_reward, -guard.first_values)
-    guard.high = max(guard.largest_reward * horizon + guard.largest_last_reward, guard.first_values)
+    horizon = 1.0 / (1.0 - status.settings.gamma)
+    if status.settings.gamma == 1.0:
+        horizon = max(LONG_HORIZON, guard.longest_episode, 2.0 * status.updates / max(guard.terminations, 1))
+    guard.low = min(_extreme_return(guard.least_reward, guard.least_last_reward, horizon), -guard.first_values)
+    guard.high = max(_extreme_return(guard.largest_reward, guard.largest_last_reward, horizon), guard.first_values)
 
 
 @inline
@@ -75,9 +70,9 @@ def bounded(status: Record, value: float) -> float:
 @inline
 def discount_of(status: Record, reward: float) -> float:
     """γ; but with γ = 1, a loop that pays nothing would be worth as much as the best way out, and never be left."""
-    if rarely(status.knobs.gamma == 1.0 and reward == 0.0):
-        return 1.0 - _IDLING_COST * status.guard.terminations / (status.clock.updates + 1)
-    return status.knobs.gamma
+    if rarely(status.settings.gamma == 1.0 and reward == 0.0) and status.settings.bounded:
+        return 1.0 - _IDLING_COST * status.guard.terminations / (status.updates + 1)
+    return status.settings.gamma
 
 
 @inline
@@ -90,22 +85,17 @@ def note_divergence(status: Record, value: float) -> None:
     """`value` is `far_out` of the bounds as they were last worked out."""
     find_bounds(status)
     if far_out(status.guard, value):
-        status.guard.diverged_at, status.guard.diverged_value = status.clock.updates, value
+        status.guard.diverged_at, status.guard.diverged_value = status.updates, value
 
 
-@once
-def overshoot_counter(rule: type[Rule]) -> Compiled:
-    """(status, excess): note how far V̄(s′) was past the bound."""
-    alpha, beta = list(rule.rates).index("alpha"), list(rule.rates).index("beta")
-
-    @inline
-    def count_overshoot(status: Record, excess: float) -> None:
-        guard, knobs = status.guard, status.knobs
-        if rarely(abs(excess) > _OVERSHOOT * max(guard.high, -guard.low)) and not guard.stage:
-            fading = math.exp((guard.overshot_at - status.clock.updates) / LONG_HORIZON)
-            guard.overshoots, guard.overshot_at = guard.overshoots * fading + 1.0, status.clock.updates
-            if guard.overshoots >= _OVERSHOOTS:
-                guard.stage = 1
-                knobs.factors[beta] = knobs.factors[alpha] * full_beta_share(knobs.gamma, knobs.trace_decay)
-
-    return count_overshoot
+@inline
+def count_overshoot(status: Record, excess: float, beta: int) -> None:
+    """Note how far V̄(s′) was past the bound. `beta` is β's place among the rule's rates."""
+    guard = status.guard
+    if rarely(abs(excess) > _OVERSHOOT * max(guard.high, -guard.low)) and not guard.stage:
+        fading = math.exp((guard.overshot_at - status.updates) / LONG_HORIZON)
+        guard.overshoots = guard.overshoots * fading + 1.0
+        guard.overshot_at = status.updates
+        if guard.overshoots >= _OVERSHOOTS:
+            guard.stage = 1
+            status.settings.rates[beta].share = status.settings.full_beta_share

@@ -1,40 +1,45 @@
-"""The numbers that compiled code shares with Python: one record, with a part for each concern."""
+"""The numbers that the engine shares with Python. They are read at run time, so a change compiles nothing."""
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
-from gq_agent.support import limits
+from gq_agent.support.limits import RULE_PARTS
 
-EPISODE_WINDOW = 100  # as in Stable-Baselines3
 KEPT_REWARDS = 32
-EXPLORATION = limits.RULE_PARTS  # the behaviour policy's row of `segments`; the rule's rates come before it
+SEGMENT = np.dtype([(name, "f8") for name in ("value", "slope", "start", "end")])  # a schedule's current `Segment`
 
-# The settings in force. Python writes them; the guard changes β's factor.
-KNOBS = np.dtype(
+# What all questions have in common.
+CLOCK = np.dtype(
+    [
+        ("steps", "i8"),  # of this run, which the schedules follow
+        ("draws", "i8"),  # position in the stream of random numbers for acting
+        ("exploration", SEGMENT),  # the behaviour policy's parameter
+        ("norm_squared", "f8"),  # the largest ‖φ‖², or the largest so far where that is not known
+        ("per_norm", "f8"),  # 1 over that; or 1, while it is 0
+    ]
+)
+
+# One of a rule's step sizes: its schedule, times its share, and over the largest ‖φ‖² if it is normalized.
+RATE = np.dtype([("schedule", SEGMENT), ("share", "f8"), ("normalized", "i8")])
+
+SETTINGS = np.dtype(
     [
         ("gamma", "f8"),
         ("trace_decay", "f8"),
         ("target_parameter", "f8"),
-        ("radius", "f8"),
-        ("replay", "f8"),
-        ("norm_squared", "f8"),  # the largest ‖φ‖², or the largest so far where that is not known
-        ("constants", "f8", limits.RULE_PARTS),
-        ("factors", "f8", limits.RULE_PARTS),  # each multiplies a rate's schedule
-        ("follows_alpha", "f8", limits.RULE_PARTS),  # 1 for α, and for each rate that is a share of it
-        ("segments", "f8", (limits.RULE_PARTS + 1, 4)),  # each schedule's current `Segment`
-    ]
-)
-
-CLOCK = np.dtype(
-    [
-        ("steps", "i8"),  # of this run
-        ("updates", "i8"),  # transitions learnt from, over all runs
-        ("draws", "i8"),  # position in the stream of random numbers for acting
-        ("td_error_sum", "f8"),
-    ]
+        ("radius", "f8"),  # ∞ for none
+        ("rates", RATE, RULE_PARTS),
+        ("constants", "f8", RULE_PARTS),
+        ("full_beta_share", "f8"),  # see `guard.py`
+        ("stepped", "u1", RULE_PARTS),  # for each vector, whether its weights have step sizes of their own
+        ("lazy", "u1", RULE_PARTS),  # likewise, whether it is shrunk through its scale
+        ("bounded", "?"),
+        ("guarded", "?"),
+        ("centered", "?"),
+        ("tracks_usage", "?"),
+    ],
+    align=True,
 )
 
 # See `guard.py`.
@@ -72,41 +77,31 @@ CENTERING = np.dtype(
     ]
 )
 
-# When transitions are copied to the workspace's rings, and how many have been.
-RINGS = np.dtype(
+QUESTION = np.dtype(
     [
-        ("sample_from", "i8"),  # in steps
-        ("sampled", "i8"),
-        ("survey_at", "i8"),  # in updates
-        ("survey_stride", "i8"),
-        ("surveyed", "i8"),
-        ("buffered", "i8"),
-        ("replay_owed", "f8"),
-    ]
+        ("settings", SETTINGS),
+        ("updates", "i8"),  # fresh transitions learnt from, over all runs
+        ("td_error_sum", "f8"),
+        ("scales", "f8", RULE_PARTS),  # a lazy vector is its scale times its stored array
+        ("guard", GUARD),
+        ("centering", CENTERING),
+        ("youth", "f8"),  # of the weights that the last update used; see `step_sizes.py`
+        ("skips_rare_paths", "i8"),  # see `rare_paths.py`
+        ("met_rare_path", "i8"),
+    ],
+    align=True,
 )
 
+# What a question remembers of one actor's episode.
+MEMORY = np.dtype(
+    [
+        ("trace_size", "u4"),
+        ("trace_scale", "f8"),
+        ("carried", "f8"),
+        ("on_policy", "f8"),  # π(a|s) of its last step, or ρ for state values; where an aid or replay needs that
+    ],
+    align=True,
+)
 
-@functools.cache
-def status_type(window: int = EPISODE_WINDOW) -> np.dtype:
-    """With room for the returns and lengths of the last `window` episodes."""
-    episodes = [("count", "i8"), ("return_sum", "f8"), ("returns", "f8", (window,)), ("lengths", "f8", (window,))]
-    return np.dtype(
-        [
-            ("clock", CLOCK),
-            ("scales", "f8", limits.RULE_PARTS),  # a lazy vector is its scale times its stored array
-            ("guard", GUARD),
-            ("centering", CENTERING),
-            ("novelty_at_start", "f8"),  # see `explorer.py`
-            ("rings", RINGS),
-            ("knobs", KNOBS),
-            ("episodes", episodes),
-            ("in_haste", "i8"),  # see `detours.py`
-            ("needs_detour", "i8"),
-            ("fault_visit", "i8"),
-            ("fault_reward", "f8"),
-        ],
-        align=True,
-    )
-
-
-STATUS = status_type()
+# One live entry of a trace. `share` is the weight's own share of α when it was last active.
+TRACE = np.dtype([("index", "u4"), ("share", "f4"), ("value", "f8")], align=True)

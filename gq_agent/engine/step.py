@@ -1,4 +1,4 @@
-"""The three moves that every loop is made of: see an observation, act on it, learn from what follows."""
+"""What a rule's `Step` and `Backup` are in compiled code. See `rules/rule.py` for what each member means."""
 
 from __future__ import annotations
 
@@ -7,143 +7,170 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.compiler.intrinsics import Scratch, rarely
+from gq_agent.compiler.intrinsics import Scratch, after_first, scratch
 from gq_agent.compiler.jit import Compiled, Record, inline, once
-from gq_agent.engine.choosing import choosing_code, holding_code
-from gq_agent.engine.detours import detour_code
-from gq_agent.engine.explorer import exploring_code
-from gq_agent.engine.guard import note_reward
-from gq_agent.engine.revisiting import revisiting_code, ring_writer
-from gq_agent.engine.seeing import seeing_code
-from gq_agent.engine.update import theta_of, update_code
-from gq_agent.engine.vectors import value_writer
-from gq_agent.engine.workspace import BAD_REWARD, DIVERGED, NO_ACTION, OVERFLOW, Spec, Workspace
+from gq_agent.compiler.methods import with_methods, with_room
+from gq_agent.compiler.random import uniform_at
+from gq_agent.engine.guard import bounded
+from gq_agent.engine.policies import behavior_code, policy_at_visit
+from gq_agent.engine.question import TARGET, Question, QuestionSpec
+from gq_agent.engine.vectors import direction_types, value_code
+from gq_agent.support.aliases import Native
 
-
-class StepCode(NamedTuple):
-    """Each move returns a fault, below 0, if it cannot be made."""
-
-    see: Compiled  # (work, visit number, terminal): encodes the row that the visit holds
-    receive: Compiled  # (work, visit number, inbox row number, terminal): copies a row in, and sees it
-    act: Compiled  # (work, actor, q): picks the actor's action, and returns that of its first head
-    prepare: Compiled  # (work, visit, q): the action values that `learn` needs, unless `act` just left them
-    learn: Compiled  # (work, actor, q, reward, terminated, truncated): s′ is the actor's other visit
-    choose_next: Compiled  # (work, actor, q, terminated): picks a′ before the update, if the rule needs it
-
-
-@inline
-def _end_episode(status: Record, actor: Record, terminated: bool) -> None:
-    episodes = status.episodes
-    slot = episodes.count % len(episodes.returns)
-    episodes.returns[slot], episodes.lengths[slot] = actor.episode_return, actor.episode_length
-    episodes.count += 1
-    episodes.return_sum += actor.episode_return
-    status.guard.longest_episode = max(status.guard.longest_episode, actor.episode_length)
-    if terminated:
-        status.guard.terminations += 1
-        status.centering.average_reward = 0.0  # a task that ends has a total reward
-    actor.held_until = 0
-    actor.episode_return, actor.episode_length, actor.trace_scale, actor.carried, actor.committed = 0.0, 0, 0.0, 0.0, 0
-
-
-def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
-    adaptive, commits = isinstance(spec.behavior, type), spec.rule.needs_next_action
-    holds = isinstance(spec.behavior, type) and spec.behavior.holds and not spec.masked
-    hold = holding_code(spec.heads)
-    choose = exploring_code(spec) if spec.explores else choosing_code(spec).choose
-    write_values = value_writer(spec)
-    theta = theta_of(spec)
-
-    @inline
-    def act(work: Workspace, actor: int, q: Scratch) -> int:
-        visit = work.visits[work.actors[actor].visit]
-        if commits and work.actors[actor].committed:
-            prepare(work, visit, q)
-            return visit.action[0]
-        if adaptive:
-            write_values(theta(work, q), visit, q)
-        if not choose(work, actor, visit, q, work.status[0].clock.draws + actor):
-            return NO_ACTION
-        if holds:
-            hold(work, actor)
-        if not adaptive:
-            prepare(work, visit, q)
-        return visit.action[0]
-
-    @inline
-    def choose_next(work: Workspace, actor: int, q: Scratch, terminated: bool) -> int:
-        """`q` is only room to work in."""
-        if not commits or terminated:
-            return 0
-        visit = work.visits[work.actors[actor].visit ^ 1]
-        if adaptive:
-            write_values(theta(work, q), visit, q)
-        work.actors[actor].committed = 1
-        # The random number that `act` would take, once every actor has moved.
-        return 0 if choose(work, actor, visit, q, work.status[0].clock.draws + len(work.actors)) else NO_ACTION
-
-    return act, choose_next
+_RULES_STREAM = 2**61  # how far a rule's random numbers lie from those for acting
 
 
 @once
-def step_code(spec: Spec) -> StepCode:
-    n_values = spec.row.n_values
-    sampled = spec.sampled
-    surveyed = spec.surveyed
-    centered = spec.centered
-    revisits = spec.replayed or spec.rule.revisit is not None
-    see, receive, prepare = seeing_code(spec)
-    act, choose_next = _acting_code(spec, prepare)
-    update, remember = update_code(spec, False), ring_writer(spec.row.width, len(spec.heads))
-    revisit, detour = revisiting_code(spec) if revisits else None, detour_code(spec.in_lanes)
+def _picker(n_actions: int, in_lanes: bool) -> Compiled:
+    """(values, action): values[action]. Lanes cannot each index a register, so there they look at every action."""
 
     @inline
-    def survey(work: Workspace, visit: Record) -> None:
-        rings = work.status[0].rings
-        if rarely(work.status[0].clock.updates >= rings.survey_at):
-            for column in range(n_values):
-                work.survey[rings.surveyed % len(work.survey), column] = visit.row[column]
-            rings.surveyed += 1
-            rings.survey_at += rings.survey_stride
+    def pick(values: Scratch, action: int) -> float:
+        if not in_lanes:
+            return values[action]
+        value = values[0]
+        for other in range(1, n_actions):
+            candidate = values[other]
+            value = candidate if action == other else value
+        return value
+
+    return pick
+
+
+def _backup_type(spec: QuestionSpec) -> type:
+    n_actions = spec.context.layout.n_actions
+    head_share = 1 / len(spec.context.heads)
+    traced = spec.traced
+    mixture = direction_types(spec.context).mixture
+    behavior = behavior_code(spec.context)
+    target = policy_at_visit(spec.context, spec.target, TARGET).probabilities
+
+    @with_methods
+    class Backup(NamedTuple):
+        value: float
+        excess: float
+        gradient: Native
+        next_q: Scratch
+        target_parameter: float
+        continuing: float  # λ if the episode goes on, else 0
+        spare: Scratch  # room for the shares of two more mixtures
+
+        def gradient_beyond_trace(self) -> Native:
+            if not traced:
+                return self.gradient
+            context, number, slopes = self.gradient
+            visit = context.visits[number]
+            chances, policy = scratch(n_actions), scratch(n_actions)
+            behavior(context, visit, self.next_q, chances)
+            target(context, visit, self.next_q, self.target_parameter, policy)
+            for action in range(n_actions):
+                self.spare[action] = slopes[action] - self.continuing * chances[action] * policy[action] * head_share
+            return mixture(context, number, self.spare)
+
+        def expected_phi(self) -> Native:
+            context, number, _ = self.gradient
+            shares = after_first(self.spare, n_actions)
+            target(context, context.visits[number], self.next_q, self.target_parameter, shares)
+            for action in range(n_actions):
+                shares[action] *= head_share
+            return mixture(context, number, shares)
+
+    return Backup
+
+
+def step_type(spec: QuestionSpec) -> type:
+    n_actions = spec.context.layout.n_actions
+    n_heads = len(spec.context.heads)
+    replayed = spec.replayed
+    may_bound = not spec.context.in_lanes
+    fixed_policies = isinstance(spec.target, str) and isinstance(spec.context.behavior, str)
+    lacks_values = not (spec.takes_all_values or fixed_policies)
+    behavior = behavior_code(spec.context)
+    target, target_backup = policy_at_visit(spec.context, spec.target, TARGET)
+    mixture, backup_type = direction_types(spec.context).mixture, _backup_type(spec)
+    write_values, apply_mask, _ = value_code(spec.context)
+    pick = _picker(n_actions, spec.context.in_lanes)
 
     @inline
-    def sample(work: Workspace, actor: int, reward: float, terminated: bool) -> None:
-        rings = work.status[0].rings
-        if rarely(work.status[0].clock.steps >= rings.sample_from):
-            remember(work, work.sample, rings.sampled, actor, reward, terminated)
-            rings.sampled += 1
+    def chance_of_action(visit: Record, probabilities: Scratch) -> float:
+        chance = 1.0
+        for head in range(n_heads):
+            chance *= pick(probabilities, visit.action[head])
+        return chance
 
-    @inline
-    def learn(work: Workspace, number: int, q: Scratch, reward: float, terminated: bool, truncated: bool) -> int:
-        status = work.status[0]
-        actor = work.actors[number]
-        ended = terminated or truncated
-        guard, rings = status.guard, status.rings
-        centered_reward = reward - status.centering.average_reward if centered else reward
-        if detour(status, terminated or not guard.least_reward <= centered_reward <= guard.largest_reward):
-            if not abs(reward) < OVERFLOW:
-                status.fault_reward = reward
-                return BAD_REWARD
-            note_reward(status, centered_reward, terminated)
-        after = np.uint32(actor.visit ^ 1)
-        delta = update(work, number, actor.visit, q, reward, after, terminated, ended, math.nan, True)
-        if detour(status, math.isnan(delta)):
-            return DIVERGED
-        status.clock.td_error_sum += abs(delta)
-        if sampled:
-            sample(work, number, reward, terminated)
-        if surveyed:
-            survey(work, work.visits[actor.visit])
-        if revisits:
-            remember(work, work.buffer, rings.buffered, number, reward, terminated)
-            rings.buffered += 1
-        status.clock.steps += 1
-        status.clock.updates += 1
-        actor.visit = actor.visit_sum - actor.visit  # not `^= 1`: a one-byte store would stall the next load
-        actor.episode_return += reward
-        actor.episode_length += 1
-        if detour(status, ended):
-            _end_episode(status, actor, terminated)
-        return revisit(work) if revisits else 0  # type: ignore[misc]
+    @with_methods
+    class Step(NamedTuple):
+        reward: float
+        discount: float
+        gamma: float
+        trace_decay: float
+        q: float
+        phi: Native
+        next_phi: Native
+        trace: Native
+        count: int  # type: ignore[assignment]
+        carried: float
+        correcting: bool
+        # Rules use none of the rest.
+        question: Question
+        actor: int
+        after: np.uint32
+        ended: bool
+        later_return: float
+        later_share: float
+        values: Scratch  # of the actions at s
+        excess: Scratch  # of V̄(s′) over the bound
 
-    return StepCode(see, receive, act, prepare, learn, choose_next)
+        def bounded(self, value: float) -> float:
+            if may_bound and self.question.status.settings.bounded:
+                within = bounded(self.question.status, value)
+                self.excess[0] = value - within
+                return within
+            return value
+
+        @with_room(4 * n_actions)
+        def backup(self, weights: Native, room: Scratch) -> Native:
+            context, settings = self.phi.context, self.question.status.settings
+            visit = context.visits[self.after]
+            next_q, slopes = room, after_first(room, n_actions)
+            weights.write_values(context, visit, next_q)
+            apply_mask(visit, next_q)
+            value = target_backup(context, visit, next_q, settings.target_parameter, slopes)
+            if replayed and not math.isnan(self.later_return):
+                # Peng and Williams's (1996) λ-return has the return that followed in place of part of V̄(s′).
+                share = settings.trace_decay * self.later_share
+                value += share * (self.later_return - value)
+                for action in range(n_actions):
+                    slopes[action] *= 1.0 - share
+            within = self.bounded(value)
+            return backup_type(
+                within,
+                self.excess[0],
+                mixture(context, self.after, slopes),
+                next_q,
+                settings.target_parameter,
+                0.0 if self.ended else self.trace_decay,
+                after_first(slopes, n_actions),
+            )
+
+        def target_probability(self) -> float:
+            context, policy = self.phi.context, scratch(n_actions)
+            visit = context.visits[self.phi.visit]
+            if lacks_values:
+                write_values(context, self.question, visit, self.values)
+            target(context, visit, self.values, self.question.status.settings.target_parameter, policy)
+            return chance_of_action(visit, policy)
+
+        def importance_ratio(self) -> float:
+            on_policy = self.target_probability()
+            visit, chances = self.phi.context.visits[self.phi.visit], scratch(n_actions)
+            behavior(self.phi.context, visit, self.values, chances)
+            return on_policy / chance_of_action(visit, chances)
+
+        def carry(self, value: float) -> None:
+            self.question.memories[self.actor].carried = value
+
+        def uniform(self) -> float:
+            return uniform_at(self.phi.context.clock.draws + _RULES_STREAM + self.count)
+
+    return Step

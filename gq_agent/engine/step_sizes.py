@@ -12,7 +12,9 @@ import math
 
 import numpy as np
 
+from gq_agent.compiler.intrinsics import prefetch
 from gq_agent.compiler.jit import inline
+from gq_agent.engine.question import Question
 from gq_agent.support.aliases import Native
 
 _FULL_STEPS = 30.0  # N: about this many uses carry a value across a task, before averaging starts
@@ -21,6 +23,7 @@ _WINDOWS = 10.0  # the recent mean covers about the last one of this many parts 
 _SQUARE_WINDOWS = 3.0  # likewise for the mean of δ², which must look further back to hold rare large errors
 _LONGEST_MEMORY = 3_000.0  # uses. No more than these are divided into windows, so that an old weight can follow change.
 _TINY = 1e-300
+_CACHED_WEIGHTS = 2**17  # with more, a step waits for memory
 
 # All zeros is a weight that has never been used, and takes full steps. Its share is 1 − `restraint`.
 USAGE = np.dtype([(name, "f8") for name in ("uses", "mean_error", "mean_square", "restraint", "used_at")])
@@ -32,13 +35,23 @@ def own_share(usage: np.ndarray, index: int) -> float:
 
 
 @inline
-def note_use(usage: np.ndarray, phi: Native, norm_squared: float, error: float) -> tuple[float, float]:
+def fetch_ahead(question: Question, phi: Native) -> None:
+    """Ask for the usage and the other vectors of φ's weights all at once, where each would be waited for in turn."""
+    if len(question.usage) > _CACHED_WEIGHTS:
+        for k in range(phi.size()):
+            index, _ = phi.unchecked_entry(k)
+            prefetch(question.usage, index)
+            prefetch(question.vectors[-1], index)
+
+
+@inline
+def note_use(usage: np.ndarray, phi: Native, error: float) -> tuple[float, float]:
     """Count one use of φ, which its weights share by φᵢ². Returns their mean restraint until now, and their mean youth.
 
     A weight's youth is N / (N + uses).
     """
     restraint = youth = 0.0
-    total, per_norm = _TINY, 1.0 / norm_squared
+    total, per_norm = _TINY, phi.context.clock.per_norm
     for k in range(phi.size()):
         index, value = phi.unchecked_entry(k)
         weight, use = usage[index], value * value * per_norm

@@ -13,12 +13,13 @@ import numpy as np
 from gq_agent.compiler.intrinsics import Scratch, rarely
 from gq_agent.compiler.jit import Record, inline, once
 from gq_agent.compiler.methods import with_methods
+from gq_agent.engine.question import Question
 from gq_agent.engine.step_sizes import own_share
 from gq_agent.features.encoder import Layout, feature_code
 from gq_agent.support.aliases import Native
 
 CUTOFF = 1e-6  # an entry is dropped below this share of the largest entry of the newest φ
-ROUGH_CUTOFF = 1e-2  # the same, unless the rule must run as published. It learns as well, in half the time.
+ROUGH_CUTOFF = 1e-2  # the same, unless the rule must run as published. It learns as well, and sooner.
 _SWEEP_BELOW = 0.125  # small entries are looked for each time that the trace has decayed this much
 _BLOCK = 8  # entries are visited in whole blocks, with zeros past the last
 _SLOT_EACH = 2**17  # up to this many weights, each has a slot in every actor
@@ -38,23 +39,23 @@ def capacity(n_weights: int, n_active: int, decay: float, n_actors: int) -> int:
 
 
 @inline
-def _set_size(entries: np.ndarray, actor: Record, size: np.uint32) -> None:
-    actor.trace_size = size
+def _set_size(entries: np.ndarray, memory: Record, size: np.uint32) -> None:
+    memory.trace_size = size
     for padding in range(_BLOCK - 1):
         entries[np.uint64(size + padding)].value = 0.0
 
 
 @inline
-def _sweep(entries: np.ndarray, places: np.ndarray, actor: Record, threshold: float) -> None:
+def _sweep(entries: np.ndarray, places: np.ndarray, memory: Record, threshold: float) -> None:
     """Fold the scale into the entries, and drop the small ones."""
-    kept, wrap, scale = np.uint32(0), np.uint32(len(entries) - 1), actor.trace_scale
-    for position in range(actor.trace_size):
+    kept, wrap, scale = np.uint32(0), np.uint32(len(entries) - 1), memory.trace_scale
+    for position in range(memory.trace_size):
         index, share, value = entries[position].index, entries[position].share, entries[position].value * scale
         entries[kept].index, entries[kept].share, entries[kept].value = index, share, value
         places[index & wrap] = kept
         kept = np.uint32(kept + (abs(value) > threshold))
-    _set_size(entries, actor, kept)
-    actor.trace_scale = 1.0
+    _set_size(entries, memory, kept)
+    memory.trace_scale = 1.0
 
 
 @with_methods
@@ -62,6 +63,7 @@ class ShortTrace(NamedTuple):
     """A built-in rule's trace when λ = 0, which the rule decays to nothing at each step: a multiple of φ."""
 
     phi: Native
+    question: Question
     actor: int
     multiple: Scratch
 
@@ -80,12 +82,12 @@ class ShortTrace(NamedTuple):
     def dot_array(self, weights: np.ndarray) -> float:
         return self.multiple[0] * self.phi.dot_array(weights)
 
-    def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
-        self.phi.add_to_array(weights, amount * self.multiple[0], stepped)
+    def add_to_vector(self, question: Question, number: int, amount: float) -> None:
+        self.phi.add_to_vector(question, number, amount * self.multiple[0])
 
 
 @once
-def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float) -> type:
+def long_trace_type(layout: Layout, n_heads: int) -> type:
     code, most_active = feature_code(layout), layout.n_active * n_heads
     entry, count = code.entry, code.n_active
     unit = layout.scale / n_heads  # the entries leave out this factor of φ
@@ -93,39 +95,40 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
     @with_methods
     class LongTrace(NamedTuple):
         phi: Native
+        question: Question
         actor: int
         unused: Scratch
 
         def decay(self, factor: float) -> None:
-            work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
-            actor = work.actors[self.actor]
-            actor.trace_scale *= factor
-            if actor.trace_scale == 0.0:
-                actor.trace_size, actor.trace_scale = 0, 1.0
-            elif not _SWEEP_BELOW <= actor.trace_scale <= 1 / _SWEEP_BELOW:
+            context, question = self.phi.context, self.question
+            visit, memory = context.visits[self.phi.visit], question.memories[self.actor]
+            memory.trace_scale *= factor
+            if memory.trace_scale == 0.0:
+                memory.trace_size, memory.trace_scale = 0, 1.0
+            elif not _SWEEP_BELOW <= memory.trace_scale <= 1 / _SWEEP_BELOW:
                 largest = 0.0
                 for k in range(count(visit)):
-                    largest = max(largest, abs(entry(work.tables, visit, visit.action[0], k)[1]))
-                _sweep(work.traces[self.actor], work.trace_places[self.actor], actor, cutoff * largest)
+                    largest = max(largest, abs(entry(context.tables, visit, visit.action[0], k)[1]))
+                cutoff = ROUGH_CUTOFF if question.status.settings.bounded else CUTOFF
+                _sweep(question.traces[self.actor], question.trace_places[self.actor], memory, cutoff * largest)
 
         def merge(self, old_share: float, amount: float) -> None:
             """Where φ is active, e becomes old_share · e + amount · φ."""
-            work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
-            actor = work.actors[self.actor]
-            entries, places = work.traces[self.actor], work.trace_places[self.actor]
-            threshold = CUTOFF
-            while rarely(
-                actor.trace_size + most_active + _BLOCK >= len(entries)
-            ):  # only with features of very different sizes
-                _sweep(entries, places, actor, threshold)
+            context, question = self.phi.context, self.question
+            visit, memory = context.visits[self.phi.visit], question.memories[self.actor]
+            entries, places = question.traces[self.actor], question.trace_places[self.actor]
+            threshold, tracks_usage = CUTOFF, question.status.settings.tracks_usage
+            # A trace fills up only with features of very different sizes.
+            while rarely(memory.trace_size + most_active + _BLOCK >= len(entries)):
+                _sweep(entries, places, memory, threshold)
                 threshold *= 16
-            size = actor.trace_size
-            gain = amount / actor.trace_scale
+            size = memory.trace_size
+            gain = amount / memory.trace_scale
             wrap = np.uint32(len(entries) - 1)
             for head in range(n_heads):
                 action = visit.action[head]
                 for k in range(count(visit)):
-                    index, value = entry(work.tables, visit, action, k)
+                    index, value = entry(context.tables, visit, action, k)
                     # A slot is believed only if it points back, so slots never need clearing.
                     slot = places[index & wrap]
                     live = (slot < size) & (entries[slot].index == index)
@@ -133,11 +136,11 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
                     old = entries[slot].value if live else 0.0
                     entries[slot].value = (old_share * old if value else old) + gain * value
                     entries[slot].index = index
-                    if own_steps:
-                        entries[slot].share = own_share(work.usage, index)
+                    if tracks_usage:
+                        entries[slot].share = own_share(question.usage, index)
                     places[index & wrap] = slot
                     size = np.uint32(size + (not live))
-            _set_size(entries, actor, size)
+            _set_size(entries, memory, size)
 
         def add(self, amount: float) -> None:
             self.merge(1.0, amount)
@@ -146,35 +149,36 @@ def long_trace_type(layout: Layout, n_heads: int, own_steps: bool, cutoff: float
             self.merge(0.0, 1.0)
 
         def dot_phi(self) -> float:
-            work, visit = self.phi.work, self.phi.work.visits[self.phi.visit]
-            actor = work.actors[self.actor]
-            entries, places = work.traces[self.actor], work.trace_places[self.actor]
-            total = 0.0
+            context, question = self.phi.context, self.question
+            visit, memory = context.visits[self.phi.visit], question.memories[self.actor]
+            entries, places = question.traces[self.actor], question.trace_places[self.actor]
+            total, own_steps = 0.0, question.status.settings.stepped[0]
             for head in range(n_heads):
                 for k in range(count(visit)):
-                    index, value = entry(work.tables, visit, visit.action[head], k)
+                    index, value = entry(context.tables, visit, visit.action[head], k)
                     slot = places[index & (len(entries) - 1)]
-                    if slot < actor.trace_size and entries[slot].index == index:
-                        total += entries[slot].value * value * (own_share(work.usage, index) if own_steps else 1.0)
-            return total * actor.trace_scale * unit * unit
+                    if slot < memory.trace_size and entries[slot].index == index:
+                        total += entries[slot].value * value * (own_share(question.usage, index) if own_steps else 1.0)
+            return total * memory.trace_scale * unit * unit
 
         def dot_array(self, weights: np.ndarray) -> float:
-            actor, entries = self.phi.work.actors[self.actor], self.phi.work.traces[self.actor]
+            memory, entries = self.question.memories[self.actor], self.question.traces[self.actor]
             even = odd = 0.0  # two sums halve the chain of dependent additions
-            for block in range((actor.trace_size + _BLOCK - 1) // _BLOCK):
+            for block in range((memory.trace_size + _BLOCK - 1) // _BLOCK):
                 for pair in range(_BLOCK // 2):
                     at = np.uint64(block * _BLOCK + 2 * pair)
                     even += weights[entries[at].index] * entries[at].value
                     odd += weights[entries[at + np.uint64(1)].index] * entries[at + np.uint64(1)].value
-            return (even + odd) * (actor.trace_scale * unit)
+            return (even + odd) * (memory.trace_scale * unit)
 
-        def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
-            actor, entries = self.phi.work.actors[self.actor], self.phi.work.traces[self.actor]
-            amount *= actor.trace_scale * unit
-            for block in range((actor.trace_size + _BLOCK - 1) // _BLOCK):
+        def add_to_vector(self, question: Question, number: int, amount: float) -> None:
+            weights, stepped = question.vectors[number], question.status.settings.stepped[number]
+            memory, entries = self.question.memories[self.actor], self.question.traces[self.actor]
+            amount *= memory.trace_scale * unit
+            for block in range((memory.trace_size + _BLOCK - 1) // _BLOCK):
                 for within in range(_BLOCK):
                     at = np.uint64(block * _BLOCK + within)
-                    share = entries[at].share if own_steps and stepped else 1.0
+                    share = entries[at].share if stepped else 1.0
                     weights[entries[at].index] += amount * entries[at].value * share
 
     return LongTrace

@@ -1,7 +1,7 @@
 """What a rule's `Vector` and `Direction` are in compiled code. See `rules/rule.py` for what each method means.
 
 They are named tuples of a few pointers, which the compiler dissolves. Each direction knows how to take a dot
-product with an array, and how to add itself to one: `stepped`, with each weight's own step size.
+product with an array, and how to add itself to one of a question's vectors.
 """
 
 from __future__ import annotations
@@ -15,21 +15,14 @@ from gq_agent.compiler.intrinsics import Scratch, scratch
 from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.compiler.methods import with_methods
 from gq_agent.compiler.simd import load, plus, store, times
-from gq_agent.engine.detours import detour_code
+from gq_agent.engine.question import OVERFLOW, Context, ContextSpec, Question
+from gq_agent.engine.rare_paths import rare_path_code
 from gq_agent.engine.step_sizes import own_share
-from gq_agent.engine.workspace import OVERFLOW, Spec, Workspace
 from gq_agent.features.encoder import Layout, feature_code
 from gq_agent.support.aliases import Native
 
 _SMALLEST_SCALE = 1e-150
 _SUMS = 32
-
-
-class VectorTypes(NamedTuple):
-    features: type
-    mixture: type
-    vector: type
-    novelty: type
 
 
 @inline
@@ -66,107 +59,129 @@ def _short_dot(size: int) -> Compiled:
     return dot
 
 
+class ValueCode(NamedTuple):
+    write_values: Compiled  # (context, question, visit, q): θ's action values, with −∞ for a masked action
+    apply_mask: Compiled  # (visit, q): writes that −∞
+    write_taken: Compiled  # as `write_values`, but only for the action that the visit holds
+
+
 @once
-def value_writer(spec: Spec) -> Compiled:
-    """(weights, visit, q): writes the action values, with −∞ for a masked action."""
-    n_actions = spec.layout.n_actions
-    masked = spec.masked
-    mask_start = spec.row.n_values
+def _value_code(layout: Layout, n_heads: int, masked: bool) -> ValueCode:
+    n_actions, mask_start = layout.n_actions, layout.width
+    action_values, dot = feature_code(layout).action_values, feature_code(layout).dot
 
     @inline
-    def write_values(weights: Native, visit: Record, q: Scratch) -> None:
-        weights.write_values(visit, q)
+    def apply_mask(visit: Record, q: Scratch) -> None:
         if masked:
             for action in range(n_actions):
                 q[action] = q[action] if visit.row[mask_start + action] else -math.inf
 
-    return write_values
-
-
-@once
-def _feature_adder(layout: Layout, own_steps: bool) -> Compiled:
-    code, scale = feature_code(layout), layout.scale
-    plain_add, entry, count = code.add, code.entry, code.n_active
+    @inline
+    def write_values(context: Context, question: Question, visit: Record, q: Scratch) -> None:
+        action_values(context.tables, visit, question.vectors[0], q)
+        apply_mask(visit, q)
 
     @inline
-    def add(work: Workspace, visit: Record, action: int, weights: np.ndarray, amount: float, stepped: bool) -> None:
-        if own_steps and stepped:
-            for k in range(count(visit)):
-                index, value = entry(work.tables, visit, action, k)
-                weights[index] += amount * scale * value * own_share(work.usage, index)
-        else:
-            plain_add(work.tables, visit, action, weights, amount)
+    def write_taken(context: Context, question: Question, visit: Record, q: Scratch) -> None:
+        for head in range(n_heads):
+            q[visit.action[head]] = dot(context.tables, visit, visit.action[head], question.vectors[0])
 
-    return add
+    return ValueCode(write_values, apply_mask, write_taken)
 
 
-def vector_types(spec: Spec) -> VectorTypes:
-    stepped = tuple(spec.own_steps and name in spec.rule.stepped for name in spec.rule.vectors)
-    return _vector_types(spec.layout, len(spec.heads), spec.lazy, stepped, spec.in_lanes)
+def value_code(spec: ContextSpec) -> ValueCode:
+    return _value_code(spec.layout, len(spec.heads), spec.row.masked)
+
+
+class DirectionTypes(NamedTuple):
+    features: type
+    mixture: type
+
+
+def direction_types(spec: ContextSpec) -> DirectionTypes:
+    return _direction_types(spec.layout, len(spec.heads), spec.in_lanes)
 
 
 @once
-def _vector_types(
-    layout: Layout, n_heads: int, lazy: tuple[bool, ...], is_stepped: tuple[bool, ...], in_lanes: bool
-) -> VectorTypes:
-    code, n_actions, head_share = feature_code(layout), layout.n_actions, 1 / n_heads
-    own_steps, unit = any(is_stepped), layout.scale / n_heads
-    dot = code.dot
-    add = _feature_adder(layout, own_steps)
-    entry_of, count = code.entry, code.n_active
-    action_values = code.action_values
-    any_lazy = any(lazy)
-    known_size, detour = layout.n_weights_if_few, detour_code(in_lanes)
-    dot_all = _short_dot(known_size) if known_size else _long_dot
+def _direction_types(layout: Layout, n_heads: int, in_lanes: bool) -> DirectionTypes:
+    n_actions, scale = layout.n_actions, layout.scale
+    head_share, unit = 1 / n_heads, layout.scale / n_heads
+    _, entry_of, count, dot, plain_add, _ = feature_code(layout)
+
+    @inline
+    def add(context: Context, visit: Record, action: int, question: Question, number: int, amount: float) -> None:
+        weights = question.vectors[number]
+        if not in_lanes and question.status.settings.stepped[number]:
+            for k in range(count(visit)):
+                index, value = entry_of(context.tables, visit, action, k)
+                weights[index] += amount * scale * value * own_share(question.usage, index)
+        else:
+            plain_add(context.tables, visit, action, weights, amount)
 
     @with_methods
     class Features(NamedTuple):
         """φ(s,a), for a visit and the action that it holds."""
 
-        work: Workspace
+        context: Context
         visit: int  # its number
 
         def dot_array(self, weights: np.ndarray) -> float:
-            visit, total = self.work.visits[self.visit], -0.0
+            visit, total = self.context.visits[self.visit], -0.0
             for head in range(n_heads):
-                total += dot(self.work.tables, visit, visit.action[head], weights)
+                total += dot(self.context.tables, visit, visit.action[head], weights)
             return total * head_share
 
-        def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
-            visit = self.work.visits[self.visit]
+        def add_to_vector(self, question: Question, number: int, amount: float) -> None:
+            visit = self.context.visits[self.visit]
             for head in range(n_heads):
-                add(self.work, visit, visit.action[head], weights, amount * head_share, stepped)
+                action: Native = np.int64(visit.action[head])  # as a mixture's is, so that `add` is compiled once
+                add(self.context, visit, action, question, number, amount * head_share)
 
         def size(self) -> int:
-            return n_heads * count(self.work.visits[self.visit])
+            return n_heads * count(self.context.visits[self.visit])
 
         def entry(self, k: int) -> tuple[int, float]:
             return self.unchecked_entry(_checked(k, self.size()))
 
         def unchecked_entry(self, k: int) -> tuple[int, float]:
-            visit = self.work.visits[self.visit]
-            index, value = entry_of(self.work.tables, visit, visit.action[k % n_heads], k // n_heads)
+            visit = self.context.visits[self.visit]
+            index, value = entry_of(self.context.tables, visit, visit.action[k % n_heads], k // n_heads)
             return index, value * unit
 
     @with_methods
     class Mixture(NamedTuple):
         """Σₐ sharesₐ φ(s,a)."""
 
-        work: Workspace
+        context: Context
         visit: int  # its number
         shares: Scratch
 
         def dot_array(self, weights: np.ndarray) -> float:
-            total = 0.0
+            visit, total = self.context.visits[self.visit], 0.0
             for action in range(n_actions):
                 if self.shares[action] != 0.0:
-                    total += self.shares[action] * dot(self.work.tables, self.work.visits[self.visit], action, weights)
+                    total += self.shares[action] * dot(self.context.tables, visit, action, weights)
             return total
 
-        def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
+        def add_to_vector(self, question: Question, number: int, amount: float) -> None:
+            visit = self.context.visits[self.visit]
             for action in range(n_actions):
                 if self.shares[action] != 0.0:
-                    add(self.work, self.work.visits[self.visit], action, weights, amount * self.shares[action], stepped)
+                    add(self.context, visit, action, question, number, amount * self.shares[action])
+
+    return DirectionTypes(Features, Mixture)
+
+
+def vector_type(spec: ContextSpec, may_be_scaled: bool) -> type:
+    return _vector_type(spec.layout, spec.in_lanes, may_be_scaled)
+
+
+@once
+def _vector_type(layout: Layout, in_lanes: bool, may_be_scaled: bool) -> type:
+    n_actions, known_size = layout.n_actions, layout.n_weights_if_few
+    action_values = feature_code(layout).action_values
+    dot_all = _short_dot(known_size) if known_size else _long_dot
+    takes_rare_path = rare_path_code(in_lanes)
 
     @with_methods
     class Sum(NamedTuple):
@@ -177,78 +192,80 @@ def _vector_types(
         def dot(self, direction: Native) -> float:
             return self.first.dot(direction) + self.amount * self.second.dot(direction)
 
-        def write_values(self, visit: Record, q: Scratch) -> None:
+        def write_values(self, context: Context, visit: Record, q: Scratch) -> None:
             other = scratch(n_actions)
-            self.first.write_values(visit, q)
-            self.second.write_values(visit, other)
+            self.first.write_values(context, visit, q)
+            self.second.write_values(context, visit, other)
             for action in range(n_actions):
                 q[action] += self.amount * other[action]
 
     @with_methods
     class Vector(NamedTuple):
-        work: Workspace
+        question: Question
         number: int
         overflowed: Scratch  # becomes 1 where a change was refused, so that the weights stay finite
 
         def factor(self) -> float:
-            """The vector is this times its stored array."""
-            return self.work.status[0].scales[self.number] if any_lazy and lazy[self.number] else 1.0
+            """The vector is this times its stored array. θ is never lazy."""
+            return self.question.status.scales[self.number] if may_be_scaled and self.number else 1.0
 
         def dot(self, direction: Native) -> float:
-            return direction.dot_array(self.work.vectors[self.number]) * self.factor()
+            return direction.dot_array(self.question.vectors[self.number]) * self.factor()
 
         def add(self, amount: float, direction: Native) -> None:
-            if detour(self.work.status[0], not abs(amount) < OVERFLOW):
+            if takes_rare_path(self.question.status, not abs(amount) < OVERFLOW):
                 self.overflowed[0] = 1.0
             else:
-                stepped = own_steps and is_stepped[self.number]
-                direction.add_to_array(self.work.vectors[self.number], amount / self.factor(), stepped)
+                direction.add_to_vector(self.question, self.number, amount / self.factor())
 
         def get(self, index: int) -> float:
-            return self.work.vectors[self.number, _checked(index, self.work.vectors.shape[1])] * self.factor()
+            stored = self.question.vectors[self.number]
+            return stored[_checked(index, len(stored))] * self.factor()
 
         def set(self, index: int, value: float) -> None:
+            stored = self.question.vectors[self.number]
             if not abs(value) < OVERFLOW:
                 self.overflowed[0] = 1.0
             else:
-                self.work.vectors[self.number, _checked(index, self.work.vectors.shape[1])] = value / self.factor()
+                stored[_checked(index, len(stored))] = value / self.factor()
 
         def scale(self, factor: float) -> None:
+            status = self.question.status
             factor *= self.factor()
             if not abs(factor) < OVERFLOW:
                 self.overflowed[0] = 1.0
                 return
-            if any_lazy and lazy[self.number]:
+            if may_be_scaled and status.settings.lazy[self.number]:
                 keeps = abs(factor) >= _SMALLEST_SCALE
-                self.work.status[0].scales[self.number] = factor if keeps else 1.0
+                status.scales[self.number] = factor if keeps else 1.0
                 if keeps:
                     return
-            stored = self.work.vectors[self.number]
+            stored = self.question.vectors[self.number]
             for index in range(known_size or len(stored)):
                 stored[index] *= factor
+
+        def project(self, radius: float) -> None:
+            stored, factor = self.question.vectors[self.number], self.factor()
+            excess = math.sqrt(dot_all(stored, stored) * factor * factor) / radius
+            if excess > 1.0:
+                self.scale(1.0 / excess)
 
         def plus(self, amount: float, other: Native) -> Native:
             return Sum(self, amount, other)
 
-        def write_values(self, visit: Record, q: Scratch) -> None:
-            action_values(self.work.tables, visit, self.work.vectors[self.number], q)
+        def write_values(self, context: Context, visit: Record, q: Scratch) -> None:
+            action_values(context.tables, visit, self.question.vectors[self.number], q)
             for action in range(n_actions):
                 q[action] *= self.factor()
 
         def dot_array(self, weights: np.ndarray) -> float:
-            return dot_all(self.work.vectors[self.number], weights) * self.factor()
+            return dot_all(self.question.vectors[self.number], weights) * self.factor()
 
-        def add_to_array(self, weights: np.ndarray, amount: float, stepped: bool) -> None:
-            stored, amount = self.work.vectors[self.number], amount * self.factor()
+        def add_to_vector(self, question: Question, number: int, amount: float) -> None:
+            weights, stored = question.vectors[number], self.question.vectors[self.number]
+            amount *= self.factor()
             for index in range(known_size or len(stored)):
-                share = own_share(self.work.usage, index) if own_steps and stepped else 1.0
-                weights[index] += amount * stored[index] * share
+                stepped = not in_lanes and question.status.settings.stepped[number]
+                weights[index] += amount * stored[index] * (own_share(question.usage, index) if stepped else 1.0)
 
-    @with_methods
-    class Novelty(NamedTuple):
-        work: Workspace
-
-        def write_values(self, visit: Record, q: Scratch) -> None:
-            action_values(self.work.tables, visit, self.work.novelty, q)
-
-    return VectorTypes(Features, Mixture, Vector, Novelty)
+    return Vector

@@ -32,6 +32,16 @@ def _ids() -> dict[str, str]:
     return ids
 
 
+def _first_word(name: str) -> str:
+    return re.split(r"[/_-]", name.lower())[0]
+
+
+def _modules_on_gymnasium() -> list[str]:
+    """Those of the installed packages that depend on it."""
+    found = metadata.packages_distributions().items()
+    return [module for module, packages in found if "gymnasium" in str(metadata.requires(packages[0])).lower()]
+
+
 def _register_installed(name: str) -> Iterator[None]:
     """Have more environments registered, one source at a time: ours, and then those of installed packages.
 
@@ -40,14 +50,14 @@ def _register_installed(name: str) -> Iterator[None]:
     """
     importlib.import_module(_PACKAGE)
     yield
-    word = re.split(r"[/_-]", name.lower())[0]
+    word = _first_word(name)
     for point in sorted(metadata.entry_points(group="gymnasium.envs"), key=lambda point: word not in point.value):
         register, package = point.load(), point.module.split(".")[0]
         if callable(register) and not any(package in str(spec.entry_point) for spec in gym.registry.values()):
             register()  # importing it was not enough
         yield
-    for module_name, packages in metadata.packages_distributions().items():
-        if word in module_name.lower().split("_") and "gymnasium" in str(metadata.requires(packages[0])).lower():
+    for module_name in _modules_on_gymnasium():
+        if word in module_name.lower().split("_"):
             importlib.import_module(module_name)
             yield
 
@@ -61,7 +71,13 @@ def find_id(name: str) -> str:
             return found
     if name.endswith("Policy"):
         raise ValueError(f"There is no policy network to name: drop {name!r}, and write GreedyGQAgent(env)")
-    raise ValueError(f"Unknown environment {name!r}. {checks.suggestion(name, _ids())}")
+    for module in _modules_on_gymnasium():
+        if _first_word(name) in module.lower().replace("_", ""):
+            raise ValueError(f"Unknown environment {name!r}. If {module} registers it, write {module}:{name}")
+    raise ValueError(
+        f"Unknown environment {name!r}. {checks.suggestion(name, _ids())} "
+        f"If a package registers it on import, write module:{name}"
+    )
 
 
 def make_registered(source: str | gym.envs.registration.EnvSpec, options: Options) -> gym.Env:

@@ -32,7 +32,7 @@ def _harmless_twin(env: AnyEnv) -> gym.Env | None:
     members = local_members(env if isinstance(env, gym.Env) else base)
     if not members:
         spec = member_attribute(env, "spec")
-        limit = spec and spec.max_episode_steps
+        limit = getattr(spec, "max_episode_steps", None)
     else:
         base, spec = members[0].unwrapped, members[0].unwrapped.spec
         limits = [layer._max_episode_steps for layer in layers(members[0]) if isinstance(layer, gym.wrappers.TimeLimit)]
@@ -46,7 +46,7 @@ def _harmless_twin(env: AnyEnv) -> gym.Env | None:
                 copy.deepcopy(base.simulation.parameters),
             )
             return gym.wrappers.TimeLimit(twin, limit) if limit else twin
-    if not (spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith(_HARMLESS)):
+    if not (isinstance(spec, gym.envs.registration.EnvSpec) and str(spec.entry_point).startswith(_HARMLESS)):
         return None
     not_for_one = ("render_mode", "num_envs", "vectorization_mode", "max_episode_steps")
     options = {name: value for name, value in spec.kwargs.items() if name not in not_for_one}

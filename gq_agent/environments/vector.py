@@ -76,13 +76,14 @@ class GymnasiumVector:
         self._mask_methods: list[Callable[[], ArrayLike]] | None = None
 
     def reset(self, seed: int | None) -> Observation:
-        observations, self._infos = self.env.reset(seed=seed)
+        observations, infos = self.env.reset(seed=seed)
+        self._infos = self._by_key(infos)
         self._fresh_masks = {}
         return observations
 
     def step(self, actions: np.ndarray) -> Outcome:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        done = terminated | truncated
+        done, infos = terminated | truncated, self._by_key(infos)
         ended, finals = done.nonzero()[0].tolist(), None
         self._infos, self._fresh_masks = infos, {}
         if ended and self._mode is AutoresetMode.SAME_STEP:
@@ -93,6 +94,15 @@ class GymnasiumVector:
                 self._step_alone(observations, ended, actions) if self._by_stepping else self._reset_some(done)
             )
         return Outcome(observations, rewards, terminated, truncated, ended, finals, infos)
+
+    def _by_key(self, infos: Info | list[Info]) -> Info:
+        """Undoes a `DictInfoToList` that lies under another wrapper."""
+        if not isinstance(infos, list):
+            return infos
+        merged: Info = {}
+        for member, info in enumerate(infos):
+            merged = self._base._add_info(merged, info, member)
+        return merged
 
     def _members(self, observations: Observation, chosen: list[int]) -> list[Observation]:
         if isinstance(observations, np.ndarray):
@@ -109,7 +119,7 @@ class GymnasiumVector:
         finally:
             if members:
                 self._base.envs = members
-        if MASK in infos:
+        if MASK in (infos := self._by_key(infos)):
             self._fresh_masks = {member: infos[MASK][member] for member in done.nonzero()[0].tolist()}
         return observations
 

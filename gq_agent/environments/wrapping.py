@@ -10,8 +10,8 @@ from gymnasium import wrappers
 from gq_agent.environments.compiled import CompiledEnv
 from gq_agent.environments.kinds import layers, only_watches
 from gq_agent.environments.wrappers import FeatureWrapper, FourierFeatures, OneHotFeatures, TileFeatures
+from gq_agent.features.basis import Basis
 from gq_agent.features.functions import FunctionReader
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import AroundEncoder
 from gq_agent.support.fingerprint import is_ours
@@ -79,16 +79,16 @@ class Wrapping:
         """Whether a seeded reset is sure to erase all of its past. Only this library's own dynamics are."""
         return self.fusable and self.compiled is not None and is_ours(self.compiled.simulator.dynamics.step.py_func)  # type: ignore[attr-defined]
 
-    def unwrapped_features(self, linear: LinearQ) -> LinearQ | None:
-        """What gives `linear`'s features from the observations under a feature wrapper, if anything does."""
+    def unwrapped_features(self, basis: Basis) -> Basis | None:
+        """What gives `basis`'s features from the observations under a feature wrapper, if anything does."""
         if self.features is None:
-            return linear
+            return basis
         space = self.features.observation_space
-        encoder = linear.encoder
-        n_actions = linear.layout.n_actions
+        encoder = basis.encoder
+        n_actions = basis.layout.n_actions
         assert isinstance(space, FeatureSpace)
-        if isinstance(encoder, AroundEncoder) or isinstance(linear.reader, FunctionReader):
+        if isinstance(encoder, AroundEncoder) or isinstance(basis.reader, FunctionReader):
             return None
         if space.reading(n_actions)[1].fingerprint != encoder.fingerprint:
             return None
-        return LinearQ(self.features.reader, space.source.with_arguments(n_actions), linear.heads)
+        return Basis(self.features.reader, space.source.with_arguments(n_actions), basis.heads)

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from gq_agent.environments.mdp import FiniteMDP
 from gq_agent.exact.occupancy import occupancy
 from gq_agent.exact.projection import DIRECT_FEATURES, Projection, is_diagonal
+from gq_agent.features.basis import Basis
 from gq_agent.features.choice import FeaturesLike, Observed, choose_features
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.state_values import StateEncoder
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.choice import AnyPolicy, PolicyLike, as_policy, as_target
@@ -49,7 +49,7 @@ class Objective:
     def __init__(
         self,
         mdp: FiniteMDP,
-        features: FeaturesLike | LinearQ | None = None,
+        features: FeaturesLike | Basis | None = None,
         behavior_policy: PolicyLike | None = None,
         target_policy: PolicyLike | None = None,
         gamma: float | None = None,
@@ -71,7 +71,7 @@ class Objective:
         def tabulated(name: str, policy: AnyPolicy) -> Policy | np.ndarray:
             return checks.distribution(name, [policy(state) for state in states], shape) if callable(policy) else policy
 
-        if not isinstance(features, LinearQ):
+        if not isinstance(features, Basis):
             observed = Observed(spaces.Discrete(mdp.n_states), lambda: states)
             features = choose_features(
                 mdp.defaults.get("features") if features is None else features, observed, shape[1:]

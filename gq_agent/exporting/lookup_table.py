@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gq_agent.engine.state import AgentState
 from gq_agent.spaces.schema import Column
 from gq_agent.support import checks, limits
 from gq_agent.support.files import replacing
 from gq_agent.support.text import inert
+from gq_agent.training.state import AgentState
 
 
 def _names(stem: str, count: int) -> list[str]:
@@ -20,15 +20,17 @@ def _names(stem: str, count: int) -> list[str]:
 
 
 def write_csv(state: AgentState, path: Path) -> None:
-    reader, schema = state.linear.reader, state.schema
+    reader, schema = state.values.reader, state.schema
     if not reader.columns.discrete.all():
         raise ValueError("A lookup table needs finitely many states, and these are continuous. Export to .onnx.")
+    if state.settings.action_masks:
+        raise ValueError("This agent learnt with action masks, which a lookup table cannot take. Export to .onnx.")
     sizes = [int(high) + 1 for high in reader.columns.high]
     checks.within_limit("rows in a lookup table", math.prod(sizes), limits.LOOKUP_ROWS, "Export to .onnx.")
     codes = np.indices(sizes).reshape(len(sizes), -1)
     rows = np.ascontiguousarray(codes.T, float)
     choices = state.decide(None, rows)
-    values = np.take_along_axis(state.linear.values(rows, state.weights.theta), choices, axis=1).mean(axis=1)
+    values = np.take_along_axis(state.values.action_values(rows), choices, axis=1).mean(axis=1)
     actions = state.actions.to_env(choices).reshape(len(rows), -1).T
     columns = (
         [*schema.columns, schema.action]

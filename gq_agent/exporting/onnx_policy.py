@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from gq_agent.data.coverage import RAREST, Coverage
-from gq_agent.engine.state import AgentState
-from gq_agent.exporting.graph import Graph, Tensor
-from gq_agent.exporting.onnx_values import action_values, tile_sums
 from gq_agent.features.spaces import OneHotReader
 from gq_agent.spaces.observations import Reader
 from gq_agent.spaces.schema import Column, Schema
 from gq_agent.support.files import replacing
+from gq_agent.support.onnx_graph import Graph, Tensor
+from gq_agent.training.state import AgentState
+from gq_agent.values.linear_onnx import action_values, tile_sums
 
 _LARGEST = 1e300
 
@@ -88,6 +88,9 @@ def _scores(graph: Graph, rows: Tensor, values: Tensor, state: AgentState) -> Te
     allowed = graph("Add", graph("Mul", values, 0.0), 1.0)
     if settings.action_masks:
         allowed = graph.cast(graph.input("action_masks", bool, (count,)), float)
+        if (spreader := state.actions.mask_spreader(count)) is not None:
+            forbidden = graph("MatMul", graph("Sub", 1.0, allowed), spreader.astype(float))
+            allowed = graph.cast(graph("Equal", forbidden, 0.0), float)
     if settings.allowed is not None:
         states = graph("Squeeze", graph.cast(rows, np.int64), [1])
         allowed = graph("Mul", allowed, graph("Gather", settings.allowed.astype(float), states))
@@ -96,17 +99,17 @@ def _scores(graph: Graph, rows: Tensor, values: Tensor, state: AgentState) -> Te
     )
     if coverage:
         allowed = _covered(graph, rows, allowed, coverage, state.actions.heads)
-    if coverage and (habits := coverage.habits):
-        chances = graph.clip(action_values(graph, rows, habits.linear, habits.weights), RAREST, 1.0)
-        levels = graph.cast(graph("Mul", graph("Sqrt", chances), len(habits.rarities) - 1.0), np.int64)
-        values = graph("Sub", values, graph("Gather", habits.caution * habits.rarities, levels))
+    if coverage and (behavior := coverage.behavior_model):
+        chances = graph.clip(action_values(graph, rows, behavior.basis, behavior.weights), RAREST, 1.0)
+        levels = graph.cast(graph("Mul", graph("Sqrt", chances), len(behavior.rarities) - 1.0), np.int64)
+        values = graph("Sub", values, graph("Gather", behavior.caution * behavior.rarities, levels))
     return graph("Where", graph("Greater", allowed, 0.0), values, -np.inf)
 
 
 def write_onnx(state: AgentState, path: Path) -> None:
     graph, schema, actions = Graph(), state.schema, state.actions
-    rows = _table_rows(graph, schema) if schema else _plain_rows(graph, state.linear.reader)
-    values = action_values(graph, rows, state.linear, state.weights.theta)
+    rows = _table_rows(graph, schema) if schema else _plain_rows(graph, state.values.reader)
+    values = state.values.add_to_graph(graph, rows)
     best = graph("Concat", *_best_by_head(graph, _scores(graph, rows, values, state), actions.heads, "ArgMax"), axis=1)
     table = schema.action.decode(actions.table) if schema else actions.table
     shape = actions.space.shape or ()

@@ -12,10 +12,10 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from gq_agent.features.arrays import TableEncoder
+from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.functions import FeatureFunction, FunctionReader, encoder_for
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.maps import automatic
 from gq_agent.features.sharing import SharingEncoder, n_parts
 from gq_agent.features.spaces import FeatureSpace
@@ -43,7 +43,7 @@ class Observed(NamedTuple):
 
 def choose_features(
     features: FeaturesLike | None, observed: Observed, heads: tuple[int, ...], state_values: bool = False
-) -> LinearQ:
+) -> Basis:
     features = array_if_named(features)
     if isinstance(features, str | os.PathLike):
         features = FeatureMap.parse(os.fspath(features))
@@ -55,7 +55,7 @@ def choose_features(
         if isinstance(features, np.ndarray | list | tuple) and np.ndim(features) == 2:
             features = np.asarray(features)[:, None]
         reader, encoder = _reading(features, observed, 1)
-        return LinearQ(reader, StateEncoder(encoder, sum(heads)), heads)
+        return Basis(reader, StateEncoder(encoder, sum(heads)), heads)
     if features is None and not isinstance(observed.space, FeatureSpace):
         features = automatic(Reader(observed.space).columns, observed.logged)
         shares = features.shares or len(heads) > 1
@@ -63,20 +63,20 @@ def choose_features(
         shares = isinstance(features, FeatureMap) and features.shares
     if shares and not observed.logged:  # a fit has its own way to share what the actions have in common
         reader, encoder = _reading(features, observed, n_parts(heads, ()))
-        return LinearQ(reader, SharingEncoder(encoder, len(heads)), heads)
-    return LinearQ(*_reading(features, observed, sum(heads)), heads)
+        return Basis(reader, SharingEncoder(encoder, len(heads)), heads)
+    return Basis(*_reading(features, observed, sum(heads)), heads)
 
 
-def for_joined(linear: LinearQ, joined: Actions) -> LinearQ | None:
-    """`linear`, which has a head for each dimension of an action, for one head; unless that takes too many weights."""
-    if not isinstance(linear.encoder, SharingEncoder):
+def for_joined(basis: Basis, joined: Actions) -> Basis | None:
+    """`basis`, which has a head for each dimension of an action, for one head; unless that takes too many weights."""
+    if not isinstance(basis.encoder, SharingEncoder):
         return None
-    inner, n_blocks = linear.encoder.inner, n_parts(joined.heads, joined.dimensions)
+    inner, n_blocks = basis.encoder.inner, n_parts(joined.heads, joined.dimensions)
     if inner.n_weights // inner.layout.n_actions * n_blocks > _MOST_JOINED_WEIGHTS:
         return None
     encoder = SharingEncoder(inner.with_arguments(n_blocks), 1, joined.dimensions)
     encoder.reach = inner.reach
-    return LinearQ(linear.reader, encoder, joined.heads)
+    return Basis(basis.reader, encoder, joined.heads)
 
 
 def _reading(features: Matrix, observed: Observed, n_actions: int) -> tuple[Reader, Encoder]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gq_agent.compiler.jit import Record, inline
 from gq_agent.features.arrays import VectorEncoder
 from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
-from gq_agent.spaces.batches import map_leaves, split_batch
+from gq_agent.spaces.batches import map_leaves, members_of, split_batch
 from gq_agent.spaces.observations import Reader
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Matrix, Observation
@@ -131,7 +131,14 @@ class FunctionReader(Reader):
 
     def rows(self, observation: Observation) -> tuple[np.ndarray, bool]:
         batch = split_batch(self.space, observation)
-        observations = [observation] if batch is None else batch
+        return self._rows([observation] if batch is None else batch), batch is not None
+
+    def batch(self, observations: Observation, size: int) -> np.ndarray:
+        if isinstance(observations, tuple | dict):
+            return self._rows(members_of(self.space, observations, size))
+        return super().batch(observations, size)
+
+    def _rows(self, observations: list[Observation]) -> np.ndarray:
         rows = np.zeros((len(observations), self.width))
         if isinstance(self.function, Batched):
             for start in range(0, len(rows), _BATCH):
@@ -140,7 +147,7 @@ class FunctionReader(Reader):
         else:
             for number, one in enumerate(observations):
                 self._write(self.function(one), (self._size,), rows[number : number + 1])
-        return rows, batch is not None
+        return rows
 
     def _write(self, features: Matrix, shape: tuple[int, ...], out: np.ndarray) -> None:
         if self._sparse and not _is_sparse(features):

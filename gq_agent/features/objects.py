@@ -24,6 +24,7 @@ from gq_agent.compiler.jit import Compiled, Record, inline
 from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
 from gq_agent.spaces.observations import Grid
 from gq_agent.support import checks, limits
+from gq_agent.support.hashing import mix
 
 SLOTS = 2**20
 FRACTION_LEVELS = 8  # beside a grid or in it, a range of many different fractions is cut into this many categories
@@ -33,13 +34,8 @@ _KINDS = 256  # kinds are counted by this many buckets
 _CONSTANT = 0.1  # the value of the constant feature; the others share the rest of a norm of 1
 _PLACE, _OTHER, _OFFSET, _PLACED_OFFSET, _NEAR, _AROUND, _ANCHORS, _WHOLE = range(1, 9)
 _LARGEST_GAIN = 1e9
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
-
-@inline
-def _mix(key: np.uint64 | int, value: np.int64 | int) -> np.uint64:
-    key = (np.uint64(key) + np.uint64(value) + np.uint64(1)) * _ODD
-    return key ^ (key >> np.uint64(29))
+_mix = inline(mix)
 
 
 @dataclass(frozen=True)

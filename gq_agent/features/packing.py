@@ -12,6 +12,15 @@ from gq_agent.support.aliases import Json
 Arrays = dict[str, np.ndarray]
 
 
+def prefixed(arrays: Arrays, prefix: str) -> Arrays:
+    return {prefix + name: value for name, value in arrays.items()}
+
+
+def section(arrays: Arrays, prefix: str) -> Arrays:
+    """Undoes `prefixed`, and leaves out the other arrays."""
+    return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+
+
 def pack_space(space: spaces.Space, arrays: Arrays, name: str) -> Json:
     """The space's description. Its bounds go into `arrays`, under names that start with `name`."""
     packed: Json = {"type": "other"}
@@ -59,6 +68,10 @@ def unpack_space(packed: Json, arrays: Arrays, name: str) -> spaces.Space:
 
 def same_space(ours: spaces.Space, theirs: spaces.Space) -> bool:
     """Whether observations mean the same. Number types may differ, and a side left open matches any bound."""
+    if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):  # read by key, so their order is no matter
+        return ours.keys() == theirs.keys() and all(same_space(part, theirs[key]) for key, part in ours.items())
+    if isinstance(ours, spaces.Tuple) and isinstance(theirs, spaces.Tuple):
+        return len(ours) == len(theirs) and all(map(same_space, ours, theirs))
     our_arrays: Arrays = {}
     their_arrays: Arrays = {}
     return pack_space(ours, our_arrays, "") == pack_space(theirs, their_arrays, "") and all(

@@ -16,8 +16,8 @@ import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, scratch
 from gq_agent.compiler.jit import Record, inline
+from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder, EncoderCode, Tables, feature_code
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.state_values import AroundEncoder, AroundLayout
 
 _SHARED = math.sqrt(0.5)  # so that half of each update goes to the shared weights
@@ -103,8 +103,8 @@ class SharingEncoder(AroundEncoder):
         return f"{self.inner.describe()}, some shared by all actions"
 
 
-def unshared(linear: LinearQ) -> LinearQ:
+def unshared(basis: Basis) -> Basis:
     """The same features, with no weights that the actions share."""
-    if not isinstance(linear.encoder, SharingEncoder):
-        return linear
-    return LinearQ(linear.reader, linear.encoder.inner.with_arguments(linear.layout.n_actions), linear.heads)
+    if not isinstance(basis.encoder, SharingEncoder):
+        return basis
+    return Basis(basis.reader, basis.encoder.inner.with_arguments(basis.layout.n_actions), basis.heads)

@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from gq_agent.compiler.jit import Compiled, kernel
 from gq_agent.compiler.references import Packed
 from gq_agent.features.encoder import Encoder, Layout, Tables, feature_code, visit_type
-from gq_agent.spaces.observations import Reader
+from gq_agent.spaces.observations import Reader, quick_writer
 from gq_agent.support.aliases import Observation
 
 
 class _Arguments(NamedTuple):
     tables: Tables
-    desks: np.ndarray  # one record, with all that the kernel writes
+    records: np.ndarray  # one, with all that the kernel writes
 
 
 @kernel
@@ -28,12 +28,12 @@ def _encode_one(layout: Layout) -> Compiled:
     n_active = layout.n_active
 
     def run(arguments: _Arguments) -> bool:
-        tables, desk = arguments.tables, arguments.desks[0]
-        if not encode(tables, desk.visit):
+        tables, record = arguments.tables, arguments.records[0]
+        if not encode(tables, record.visit):
             return False
         for k in range(n_active):
-            index, desk.values[k] = entry(tables, desk.visit, 0, k)
-            desk.indices[k] = index - desk.offsets[k]
+            index, record.values[k] = entry(tables, record.visit, 0, k)
+            record.indices[k] = index - record.offsets[k]
         return True
 
     return run
@@ -46,24 +46,25 @@ class OneAtATime:
         self._reader, self._encoder, self._offsets = reader, encoder, offsets
         size = (encoder.layout.n_active,)
         parts = [("values", "f8", size), ("indices", "i8", size), ("offsets", "i8", size)]
-        self._desk = np.zeros(1, np.dtype([("visit", visit_type(encoder.layout, reader.width)), *parts], align=True))
-        self._desk["offsets"], self.indices, self.values = offsets, self._desk["indices"][0], self._desk["values"][0]
-        self._row, self._shape = self._desk["visit"]["row"][0], reader.plain_shape or None
-        self._shaped_row = self._row.reshape(self._shape or -1)
+        self._record = np.zeros(1, np.dtype([("visit", visit_type(encoder.layout, reader.width)), *parts], align=True))
+        self._record["offsets"] = offsets
+        self.indices, self.values = self._record["indices"][0], self._record["values"][0]
+        self._row = self._record["visit"]["row"][0]
+        self._write = quick_writer(self._row, reader.plain_shape, self._read)
+
+    def _read(self, observation: Observation, *_: object) -> None:
+        self._row[:] = self._reader.row(observation)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return OneAtATime, (self._reader, self._encoder, self._offsets)
 
     @functools.cached_property
     def _run(self) -> Callable[[], bool]:
-        arguments = Packed(_Arguments(self._encoder.tables, self._desk))
+        arguments = Packed(_Arguments(self._encoder.tables, self._record))
         return functools.partial(_encode_one(self._encoder.layout).entry(arguments), arguments)
 
     def encode(self, observation: Observation) -> Self:
-        if type(observation) is np.ndarray and observation.shape == self._shape and observation.dtype.kind in "fiu":
-            self._shaped_row[...] = observation
-        else:
-            self._row[:] = self._reader.row(observation)
+        self._write(observation, None, False)
         if not self._run():
             raise self._reader.invalid(self._row)
         return self

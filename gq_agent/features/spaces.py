@@ -57,6 +57,11 @@ class FourierSpace(spaces.Box, FeatureSpace):
         return Reader(self), VectorEncoder(n_actions, self.shape[0], self.source.layout.scale, 1.0)
 
 
+def plain_reader(space: spaces.Space) -> Reader:
+    """For built-in features."""
+    return OneHotReader(space) if isinstance(space, OneHotSpace) else Reader(space)
+
+
 def raw_space(space: spaces.Space) -> spaces.Space:
     """The space before any feature wrapper."""
     return getattr(space, "source_space", space)

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gq_agent.data.experience import Experience
+from gq_agent.features.basis import Basis
 from gq_agent.features.grid import GridEncoder, shifts_for
-from gq_agent.features.linear import LinearQ
 from gq_agent.fitting.regression import Regression, Ridges
 
 _LADDER = [10.0**power for power in range(-2, 8)]
+_Rungs: TypeAlias = tuple[int, int]  # of the ladder, for each of the `Ridges`
 _HELD_OUT = 0.25
 _MOST_ROWS = 200_000  # of larger data, a sample of episodes decides
 _MOST_PAIRS = 28
@@ -24,9 +25,9 @@ _CHEAP_FEATURES = 1_000
 _SURE = 1.0  # standard errors
 
 
-def _tilings(linear: LinearQ, groups: Sequence[Sequence[int]], tiles: int, repeats: Sequence[int]) -> LinearQ:
-    """Tilings over each group of columns, within `linear`'s bounds."""
-    arguments = linear.encoder.arguments
+def _tilings(basis: Basis, groups: Sequence[Sequence[int]], tiles: int, repeats: Sequence[int]) -> Basis:
+    """Tilings over each group of columns, within `basis`'s bounds."""
+    arguments = basis.encoder.arguments
     discrete = arguments["discrete"]
     # Shifted copies add nothing to discrete columns but weight, which keeps all columns alike.
     uses = np.array(
@@ -34,72 +35,76 @@ def _tilings(linear: LinearQ, groups: Sequence[Sequence[int]], tiles: int, repea
     ).T
     cells = np.where(discrete, arguments["cells"], tiles)
     shifts = np.hstack([(shifts_for(len(discrete), n) % n * uses.shape[1] + uses.shape[1] // 2) // n for n in repeats])
-    encoder = linear.encoder.with_arguments(linear.layout.n_actions, cells=cells, uses=uses, shifts=shifts)
-    return LinearQ(linear.reader, encoder, linear.heads)
+    encoder = basis.encoder.with_arguments(basis.layout.n_actions, cells=cells, uses=uses, shifts=shifts)
+    return Basis(basis.reader, encoder, basis.heads)
 
 
-def simpler_features(linear: LinearQ, ranked_columns: Sequence[int] | None = None) -> Iterator[LinearQ]:
+def simpler_features(basis: Basis, ranked_columns: Sequence[int] | None = None) -> Iterator[Basis]:
     """Coarser stand-ins for default tiles, simplest first: each column alone, then pairs of the first few too."""
-    if not isinstance(linear.encoder, GridEncoder) or linear.encoder.arguments["given"]:
+    if not isinstance(basis.encoder, GridEncoder) or basis.encoder.arguments["given"]:
         return
-    columns = list(range(linear.reader.width) if ranked_columns is None else ranked_columns)
+    columns = list(range(basis.reader.width) if ranked_columns is None else ranked_columns)
     singles = [[column] for column in columns]
     repeats = [min(8, max(64 // len(columns), 2))] * len(columns)
-    yield _tilings(linear, singles, 2, repeats)
-    yield _tilings(linear, singles, 6, repeats)
-    cells = np.where(linear.encoder.arguments["discrete"], linear.encoder.arguments["cells"], 4)
+    yield _tilings(basis, singles, 2, repeats)
+    yield _tilings(basis, singles, 6, repeats)
+    cells = np.where(basis.encoder.arguments["discrete"], basis.encoder.arguments["cells"], 4)
     ordered = sorted(itertools.combinations(range(len(columns)), 2), key=max)
     pairs = [[columns[a], columns[b]] for a, b in ordered if cells[columns[a]] * cells[columns[b]] <= 400][:_MOST_PAIRS]
     if pairs:
         yield _tilings(
-            linear,
+            basis,
             singles + pairs,
             3,
             [min(each, 4) for each in repeats] + [min(max(24 // len(pairs), 1), 8)] * len(pairs),
         )
 
 
-def candidates(linear: LinearQ) -> list[LinearQ]:
+def candidates(basis: Basis) -> list[Basis]:
     """The features that a fit chooses among, simplest first. A state's number has nothing simpler."""
-    return [linear] if linear.reader.n_states else [*simpler_features(linear), linear]
+    return [basis] if basis.reader.n_states else [*simpler_features(basis), basis]
 
 
-def taken_values(linear: LinearQ, experience: Experience, theta: np.ndarray) -> np.ndarray:
+def taken_values(basis: Basis, experience: Experience, theta: np.ndarray) -> np.ndarray:
     """Q(s,a) of each transition."""
-    return np.take_along_axis(linear.values(experience.rows, theta), experience.choices, axis=1).mean(axis=1)
+    return np.take_along_axis(basis.values(experience.rows, theta), experience.choices, axis=1).mean(axis=1)
 
 
 class Choice(NamedTuple):
-    linear: LinearQ
+    basis: Basis
     ridges: Ridges
     error: float  # the mean squared error on the held-out transitions
 
 
 class _Candidate:
-    def __init__(self, linear: LinearQ, training: Experience, held: Experience) -> None:
-        self.linear, self._held = linear, held
-        self.regression = Regression(linear, training.rows, training.choices)
+    def __init__(self, basis: Basis, training: Experience, held: Experience) -> None:
+        self.basis, self._held = basis, held
+        self.regression = Regression(basis, training.rows, training.choices)
         self._rungs = (3, 4)
+
+    def _settle(self, with_rung: Callable[[int], _Rungs], rung: int, errors: Callable[[_Rungs], np.ndarray]) -> None:
+        """Move one ridge to the best rung within reach, until it stays. Large fits look less far."""
+        reach = len(_LADDER) if self.regression.n_features <= _CHEAP_FEATURES else 1
+        earlier = None
+        while rung != earlier:
+            earlier = rung
+            near = range(min(rung + reach, len(_LADDER) - 1), max(rung - reach, 0) - 1, -1)
+            rung = min([rung, *near], key=lambda each: errors(with_rung(each)).sum())
+        self._rungs = with_rung(rung)
 
     def tuned(self, training_targets: np.ndarray, held_targets: np.ndarray) -> tuple[Ridges, np.ndarray]:
         """The best ridges, and each held-out transition's squared error. Targets have a column for each quantity."""
         all_sums = [np.bincount(self.regression.pairs, column) for column in training_targets.T]
 
         @functools.cache
-        def errors(rungs: tuple[int, int]) -> np.ndarray:
+        def errors(rungs: _Rungs) -> np.ndarray:
             ridges = Ridges(*(_LADDER[rung] for rung in rungs))
-            predicted = [taken_values(self.linear, self._held, self.regression.fit(sums, ridges)) for sums in all_sums]
+            predicted = [taken_values(self.basis, self._held, self.regression.fit(sums, ridges)) for sums in all_sums]
             return np.square(held_targets.T - predicted).mean(axis=0)
 
-        # Each ridge in turn moves to the best rung within reach, until it stays. Large fits look less far.
-        reach = len(_LADDER) if self.regression.n_features <= _CHEAP_FEATURES else 1
-        for which in () if self.regression.exact else (0, 1):
-            earlier = None
-            while self._rungs != earlier:
-                earlier, (shared, by_action) = self._rungs, self._rungs
-                near = range(min(earlier[which] + reach, len(_LADDER) - 1), max(earlier[which] - reach, 0) - 1, -1)
-                trials = [(shared, rung) if which else (rung, by_action) for rung in near]
-                self._rungs = min([earlier, *trials], key=lambda rungs: errors(rungs).sum())
+        if not self.regression.exact:
+            self._settle(lambda rung: (rung, self._rungs[1]), self._rungs[0], errors)
+            self._settle(lambda rung: (self._rungs[0], rung), self._rungs[1], errors)
         return Ridges(*(_LADDER[rung] for rung in self._rungs)), errors(self._rungs)
 
 
@@ -109,7 +114,7 @@ class Chooser:
     A ridge already keeps rich features from fitting noise, so simpler ones must be clearly better to be picked.
     """
 
-    def __init__(self, features: Sequence[LinearQ], experience: Experience) -> None:
+    def __init__(self, features: Sequence[Basis], experience: Experience) -> None:
         groups = experience.groups()
         draws = np.random.default_rng(0).permutation(groups[-1] + 1)[groups] / (groups[-1] + 1)
         share = min(_MOST_ROWS / len(experience), 1.0)
@@ -121,14 +126,14 @@ class Chooser:
         training, held = experience.part(self._training), experience.part(self._held)
         ones = np.ones(len(training))
         affordable = [
-            linear
-            for linear in features
-            if linear is features[0]
-            or np.count_nonzero(linear.weighted_sum(training.rows, training.choices, ones))
+            basis
+            for basis in features
+            if basis is features[0]
+            or np.count_nonzero(basis.weighted_sum(training.rows, training.choices, ones))
             < len(training) * _WEIGHTS_A_ROW
         ]
         self.richest = affordable[-1]
-        self._candidates = [_Candidate(linear, training, held) for linear in affordable]
+        self._candidates = [_Candidate(basis, training, held) for basis in affordable]
 
     def choose(self, targets: np.ndarray) -> Choice:
         targets = targets.reshape(len(targets), -1)
@@ -137,6 +142,6 @@ class Chooser:
             ridges, errors = candidate.tuned(targets[self._training], targets[self._held])
             gains = np.bincount(self._groups, least - errors) if best else least
             if best is None or gains.sum() > _SURE * math.sqrt(len(gains)) * gains.std():
-                best, least = Choice(candidate.linear, ridges, float(errors.mean())), errors
+                best, least = Choice(candidate.basis, ridges, float(errors.mean())), errors
         assert best
         return best

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gq_agent.data.experience import Experience
-from gq_agent.features.linear import LinearQ
+from gq_agent.features.basis import Basis
 from gq_agent.fitting.capacity import taken_values
 from gq_agent.fitting.fit import fit_values
 from gq_agent.fitting.iteration import fixed_point
@@ -63,14 +63,14 @@ class Values(NamedTuple):
 
 
 def fitted_values(
-    features: Sequence[LinearQ], experience: Experience, choices: np.ndarray, next_choices: np.ndarray, gamma: float
+    features: Sequence[Basis], experience: Experience, choices: np.ndarray, next_choices: np.ndarray, gamma: float
 ) -> Values:
     """Fitted Q evaluation (Le, Voloshin and Yue 2019), for the policy that makes these choices in s and in s′."""
     target = np.zeros((len(experience), features[0].layout.n_actions))
     np.put_along_axis(target, next_choices, 1.0, axis=1)
-    linear, _, solution, _ = fit_values(features, experience, lambda _: experience, target, gamma)
+    basis, _, solution, _ = fit_values(features, experience, lambda _: experience, target, gamma)
     here, there, taken = (
-        taken_values(linear, dataclasses.replace(experience, rows=rows, choices=chosen), solution.theta)
+        taken_values(basis, dataclasses.replace(experience, rows=rows, choices=chosen), solution.theta)
         for rows, chosen in (
             (experience.rows, choices),
             (experience.next_rows, next_choices),
@@ -81,16 +81,16 @@ def fitted_values(
     return Values(here, errors, solution.converged and solution.in_range)
 
 
-def occupancy_ratios(linear: LinearQ, experience: Experience, ratios: np.ndarray, gamma: float) -> np.ndarray:
+def occupancy_ratios(basis: Basis, experience: Experience, ratios: np.ndarray, gamma: float) -> np.ndarray:
     """How much more often, discounted, the policy is in each logged state than the log was (Liu et al. 2018).
 
     What flows into any feature of the state, from the starts and from the policy's own moves, is what is there.
-    `linear` has features of the state, and `ratios` are π(a|s) / b(a|s).
+    `basis` has features of the state, and `ratios` are π(a|s) / b(a|s).
     """
     nothing, starts = np.zeros((len(experience), 1), np.int64), Episodes.of(experience).starts
-    regression = Regression(linear, experience.rows, nothing)
+    regression = Regression(basis, experience.rows, nothing)
     moving = np.flatnonzero(ratios * ~experience.terminated)
-    at_start = linear.weighted_sum(experience.rows[starts], nothing[starts], np.ones(len(starts)))
+    at_start = basis.weighted_sum(experience.rows[starts], nothing[starts], np.ones(len(starts)))
     next_rows, most = experience.next_rows[moving], len(starts) / max(1 - gamma, 1 / _LONGEST_HORIZON)
 
     steadied = np.minimum(ratios, _LARGEST_RATIO)
@@ -99,7 +99,7 @@ def occupancy_ratios(linear: LinearQ, experience: Experience, ratios: np.ndarray
         present = np.maximum(present, 0.0)[regression.pairs]
         flows = present * steadied
         flows = flows[moving] * (gamma * min(present.sum(), most) / (flows.sum() or 1.0))  # chance must add no mass
-        moments = at_start + linear.weighted_sum(next_rows, nothing[moving], flows)
+        moments = at_start + basis.weighted_sum(next_rows, nothing[moving], flows)
         mass = len(starts) + flows.sum()
         found = np.maximum(regression.values(regression.fit_moments(moments, mass, _OCCUPANCY_RIDGES)), 0.0)
         return found * (mass / (found @ regression.counts or 1.0))

@@ -12,6 +12,7 @@ from gq_agent.data.experience import LONGEST_HORIZON, Experience
 from gq_agent.fitting.regression import Regression, Ridges, distinct
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.heads import backup_by_heads
+from gq_agent.support.returns import extreme_return
 
 _MEMORY = 10  # iterations that Anderson's extrapolation looks back over
 _MOST_ITERATIONS, _FEWEST_ALLOWED, _MOST_WORK = 20_000, 500, 2e10
@@ -69,37 +70,37 @@ class Bellman:
         rarity: np.ndarray | None = None,
     ) -> None:
         self.regression = regression
-        self._linear = regression.linear
+        self._basis = regression.basis
         self._experience = experience
         self._gamma = gamma
         fixed, masks = None if isinstance(target, Policy) else target, experience.next_masks
-        firsts, self._successors = distinct(self._linear, experience.next_rows, masks, fixed, rarity)
+        firsts, self._successors = distinct(self._basis, experience.next_rows, masks, fixed, rarity)
         self._next_rows = experience.next_rows[firsts]
         self._target = target if fixed is None else fixed[firsts]
         self._forbidden = None if masks is None else ~masks[firsts]
         self._rarity, self.caution = None, 0.0
         if rarity is not None:
             allowed = rarity[firsts] if masks is None else np.where(masks[firsts], rarity[firsts], np.inf)
-            self._rarity = rarity[firsts] + backup_by_heads(Greedy(), -allowed, self._linear.heads)[0][:, None]
+            self._rarity = rarity[firsts] + backup_by_heads(Greedy(), -allowed, self._basis.heads)[0][:, None]
         self._reward_sums = np.bincount(regression.pairs, experience.rewards)
         going_on = ~experience.terminated
         self._moves = sparse.csr_array(
             (gamma * going_on, (regression.pairs, self._successors)), shape=(len(self._reward_sums), len(firsts))
         )
         self._horizon = 1 / max(1 - gamma, 1 / LONGEST_HORIZON)
-        ranges = [
-            [rewards.min(initial=0), rewards.max(initial=0)]
-            for rewards in (experience.rewards[going_on], experience.rewards[~going_on])
-        ]
-        self._range = np.multiply(ranges[0], self._horizon) + ranges[1]
+        rewards, last_rewards = experience.rewards[going_on], experience.rewards[~going_on]
+        self._range = (
+            extreme_return(rewards.min(initial=0), last_rewards.min(initial=0), self._horizon),
+            extreme_return(rewards.max(initial=0), last_rewards.max(initial=0), self._horizon),
+        )
 
     def _next_values(self, theta: np.ndarray) -> np.ndarray:
-        q = self._linear.values(self._next_rows, theta)
+        q = self._basis.values(self._next_rows, theta)
         if self._forbidden is not None:
             q[self._forbidden] = -np.inf
         if self._rarity is not None:
             q -= self.caution * self._rarity
-        return backup_by_heads(self._target, q, self._linear.heads)[0]
+        return backup_by_heads(self._target, q, self._basis.heads)[0]
 
     def targets(self, theta: np.ndarray) -> np.ndarray:
         """r + γ′ V̄(s′), for each transition."""
@@ -117,7 +118,7 @@ class Bellman:
         def step(next_values: np.ndarray) -> np.ndarray:
             return np.clip(self._next_values(fitted(next_values)), *self._range)
 
-        work = len(self._next_rows) * self._linear.layout.n_active * self._linear.layout.n_actions
+        work = len(self._next_rows) * self._basis.layout.n_active * self._basis.layout.n_actions
         limit = int(np.clip(_MOST_WORK / work, _FEWEST_ALLOWED, _MOST_ITERATIONS if regression.exact else 2_000))
         first = np.clip(self._next_values(start), *self._range)
         values, iterations, converged = fixed_point(step, first, accuracy / self._horizon, limit)

@@ -127,7 +127,6 @@ class HeldEpsilonGreedy(EpsilonGreedy):
     """
 
     name = "held-epsilon-greedy"
-    holds = True
 
 
 @once

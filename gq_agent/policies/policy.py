@@ -33,7 +33,6 @@ class Policy(Named):
     family = "policy"
     kinds: ClassVar[dict[str, type]] = {}
     largest_parameter: ClassVar[float] = 1e12
-    holds: ClassVar[bool] = False  # see `HeldEpsilonGreedy`
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

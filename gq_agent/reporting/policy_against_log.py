@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from gq_agent.data.transitions import Transitions
-from gq_agent.engine.state import AgentState
 from gq_agent.features.functions import FunctionReader
 from gq_agent.reporting import plots
 from gq_agent.reporting.intervals import Interval
 from gq_agent.spaces.schema import Column
 from gq_agent.support.text import printable
+from gq_agent.training.state import AgentState
 
 _ROWS, _BINS, _MOST_BARS, _COLUMNS_SHOWN = 20_000, 5, 8, 3
 _MOST_ACTIONS = 7  # rarer ones share a colour
@@ -94,7 +94,7 @@ def _actions(state: AgentState, logged: np.ndarray, chosen: np.ndarray) -> tuple
 
 def draw(path: Path, title: str, estimates: dict[str, Interval], state: AgentState, data: Transitions) -> None:
     data = data.part(np.random.default_rng(0).random(len(data)) < _ROWS / len(data))
-    reader = state.linear.reader
+    reader = state.values.reader
     rows = reader.batch(data.observations, len(data)).astype(float)
     choices, logged = state.decide(data.observations, rows), state.actions.from_env(data.actions)
     sides, actions = _actions(state, logged, choices)

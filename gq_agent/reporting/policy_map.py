@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.mdp import FiniteMDP
 from gq_agent.reporting.plots import COLOURS
+from gq_agent.training.state import AgentState
 
 _RESOLUTION = 160
 _VALUE = "value of the greedy action"
@@ -18,23 +18,23 @@ _VALUE = "value of the greedy action"
 
 def _values_and_actions(known: AgentState, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     actions = known.decide(None, rows)[:, 0]
-    return known.linear.values(rows, known.weights.theta)[np.arange(len(rows)), actions], actions
+    return known.values.action_values(rows)[np.arange(len(rows)), actions], actions
 
 
 def draw_policy(known: AgentState, env: gym.Env, mdp: FiniteMDP | None) -> Figure | None:
-    base, reader = env.unwrapped, known.linear.reader
+    base, reader = env.unwrapped, known.values.reader
     grid = (base.nrow, base.ncol) if hasattr(base, "nrow") and hasattr(base, "ncol") else getattr(base, "shape", ())
     if len(known.actions.heads) > 1:
         return None
     if mdp and np.shape(grid) == (2,) and np.prod(grid) == reader.n_states:
         return _draw_grid(known, mdp, tuple(grid))
-    if reader.width == 2 and "low" in known.linear.encoder.arguments:
-        return _draw_plane(known)
+    if reader.width == 2 and (bounds := known.values.bounds()) is not None:
+        return _draw_plane(known, bounds)
     return None
 
 
 def _draw_grid(known: AgentState, mdp: FiniteMDP, shape: tuple[int, ...]) -> Figure:
-    values, actions = _values_and_actions(known, known.linear.reader.state_rows(mdp.n_states))
+    values, actions = _values_and_actions(known, known.values.reader.state_rows(mdp.n_states))
     cells = np.transpose(np.unravel_index(np.arange(mdp.n_states), shape))
     # An action's arrow is the way that it moves on average, jumps aside.
     moves = cells[mdp.outcomes.successor] - cells[mdp.outcomes.state]
@@ -64,11 +64,11 @@ def _draw_grid(known: AgentState, mdp: FiniteMDP, shape: tuple[int, ...]) -> Fig
     return figure
 
 
-def _draw_plane(known: AgentState) -> Figure:
-    arguments, reader = known.linear.encoder.arguments, known.linear.reader
+def _draw_plane(known: AgentState, bounds: np.ndarray) -> Figure:
+    reader = known.values.reader
     sides = [
         np.unique(np.linspace(low, high, _RESOLUTION).round()) if discrete else np.linspace(low, high, _RESOLUTION)
-        for low, high, discrete in zip(arguments["low"], arguments["high"], reader.columns.discrete, strict=True)
+        for low, high, discrete in zip(*bounds, reader.columns.discrete, strict=True)
     ]
     across, up = np.meshgrid(*sides)
     values, actions = _values_and_actions(known, np.column_stack([across.ravel(), up.ravel()]))

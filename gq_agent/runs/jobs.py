@@ -96,7 +96,7 @@ class Job:
         # A worker knows the user's rules and policies by their code, and not by their names.
         code = users_code(state)
         self.settings |= {name: value for name, value in code.items() if name != "features"}
-        n_weights = state.linear.encoder.n_weights
+        n_weights = state.learning.basis.encoder.n_weights
         self.snapshots = self.algorithm != DQN and (
             n_weights <= SNAPSHOT_WEIGHTS if self.snapshots is None else self.snapshots
         )
@@ -113,7 +113,7 @@ class Job:
             "interval": self.interval,
             "learning_rate": self.learning_rate,
             "fixed_behavior": not isinstance(state.settings.behavior_policy, Policy),
-            "fingerprint": state.linear.encoder.fingerprint,
+            "fingerprint": state.learning.basis.encoder.fingerprint,
             "library": library_digest(),
         }
         made_from = self.env.kwargs if isinstance(self.env, gym.envs.registration.EnvSpec) else self.env
@@ -125,7 +125,7 @@ class Job:
             ]
         )
         self.key, self.users_modules = str(identity), identity.modules
-        self.suits_cohort = self.algorithm != DQN and suits_cohort(state, wrapping)
+        self.suits_cohort = self.algorithm != DQN and suits_cohort(state.learning, wrapping)
         self.rough_seconds = self._rough_seconds(wrapping)
         template.env.close()
 

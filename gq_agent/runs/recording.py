@@ -6,29 +6,34 @@ import time
 
 import numpy as np
 
-from gq_agent.engine.state import AgentState
 from gq_agent.exact.objective import Objective
 from gq_agent.runs.curves import mean_since_last, with_running_minimum
 from gq_agent.training.driver import Observer
+from gq_agent.training.learning_state import LearningState
 
 _MEASURED_AT_ONCE = 200_000  # weights and outcomes; arrays of this size stay in the processor's cache
 
 
 class Recorder(Observer):
-    """`status` and `vectors` have a row for each run, and `state` follows their schedules.
+    """`status` and `vectors` have a row for each run, and `learning` follows their schedules.
 
     Exact measurements wait, so that many are made in one go.
     """
 
     def __init__(
-        self, state: AgentState, status: np.ndarray, vectors: np.ndarray, objective: Objective | None, snapshots: bool
+        self,
+        learning: LearningState,
+        status: np.ndarray,
+        vectors: np.ndarray,
+        objective: Objective | None,
+        snapshots: bool,
     ) -> None:
-        self._state = state
+        self._learning = learning
         self._status = status
         self._vectors = vectors
         self._objective = objective
-        clock, episodes = status["clock"], status["episodes"]
-        self._running = clock["steps"], clock["td_error_sum"], episodes["count"], episodes["return_sum"]
+        clock, task, episodes = status["clock"], status["task"], status["episodes"]
+        self._running = clock["steps"], task["td_error_sum"], episodes["count"], episodes["return_sum"]
         self._totals: list[np.ndarray] = []
         self._thetas: list[np.ndarray] | None = [] if snapshots else None
         self._waiting: list[tuple[np.ndarray, np.ndarray | None, np.ndarray]] = []
@@ -48,17 +53,17 @@ class Recorder(Observer):
             self._record()
 
     def _omegas(self) -> np.ndarray | None:
-        names = self._state.weights.names
+        names = self._learning.task.names
         if "omega" not in names:
             return None
-        return self._vectors[:, names.index("omega")] * self._status["scales"][:, names.index("omega"), None]
+        return self._vectors[:, names.index("omega")] * self._status["task"]["scales"][:, names.index("omega"), None]
 
     def _explorations(self) -> np.ndarray:
         """Each run's ε or σ. One that has stopped is at an earlier step than the rest."""
         if not (self._objective and self._objective.adaptive):
             return np.zeros(len(self._status))
         steps, which = np.unique(self._status["clock"]["steps"], return_inverse=True)
-        return np.array([self._state.exploration_at(step) for step in steps.tolist()])[which]
+        return np.array([self._learning.exploration_at(step) for step in steps.tolist()])[which]
 
     def _record(self) -> None:
         thetas = self._vectors[:, 0]

@@ -10,14 +10,15 @@ import numpy as np
 
 from gq_agent.compiler.intrinsics import scratch
 from gq_agent.compiler.jit import Compiled, kernel
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.compiled import CompiledEnv, Simulation, Simulator
 from gq_agent.environments.masks import mask_of
 from gq_agent.environments.wrapping import Wrapping
 from gq_agent.exact.objective import Objective
+from gq_agent.features.basis import ALL_VALID, first_best, row_loader
 from gq_agent.features.encoder import Layout, Tables, feature_code
-from gq_agent.features.linear import ALL_VALID, first_best, row_loader
 from gq_agent.support.aliases import Action, Info, Observation
+from gq_agent.training.state import AgentState
+from gq_agent.values import LinearValues
 
 CUT_AFTER = 2_000  # steps, where the environment has no time limit
 EVALUATION_EPISODES, EVALUATION_SEEDS = 10, 2**32  # evaluation starts from seeds that no training uses
@@ -63,14 +64,14 @@ def _greedy_episodes(layout: Layout, simulator: Simulator) -> Compiled:
 
 
 def _play_compiled(
-    state: AgentState, base: CompiledEnv, n_episodes: int, limit: int, time_limit: int | None
+    values: LinearValues, base: CompiledEnv, n_episodes: int, limit: int, time_limit: int | None
 ) -> Episodes:
-    linear = state.linear
+    basis = values.basis
     totals = np.empty((n_episodes, 3))
     limit = min(limit, time_limit or limit)
-    run = _greedy_episodes(linear.layout, base.simulator)
-    if run(linear.encoder.tables, linear.visits, state.weights.theta, base.simulation, limit, totals) != ALL_VALID:
-        raise linear.reader.invalid(base.simulation.observation.astype(float))
+    run = _greedy_episodes(basis.layout, base.simulator)
+    if run(basis.encoder.tables, basis.visits, values.theta, base.simulation, limit, totals) != ALL_VALID:
+        raise basis.reader.invalid(base.simulation.observation.astype(float))
     return Episodes(totals[:, 0], totals[:, 1], (totals[:, 2] == 0) & (limit != time_limit))
 
 
@@ -84,17 +85,22 @@ def play(
 ) -> Episodes:
     wrapping = Wrapping.of(env)
     masked = state.settings.action_masks
-    reader = state.linear.reader
+    reader = state.values.reader
     restricted = masked or state.coverage or state.settings.allowed is not None
     if (
-        wrapping.compiled
+        isinstance(state.values, LinearValues)
+        and wrapping.compiled
         and wrapping.fusable
         and reader.is_own_row
         and not (wrapping.features or restricted or on_step)
     ):
         env.reset(seed=seed)
         return _play_compiled(
-            state, wrapping.compiled, n_episodes, max_steps or wrapping.time_limit or CUT_AFTER, wrapping.time_limit
+            state.values,
+            wrapping.compiled,
+            n_episodes,
+            max_steps or wrapping.time_limit or CUT_AFTER,
+            wrapping.time_limit,
         )
 
     def choose(observation: Observation, info: Info) -> Action:
@@ -119,7 +125,7 @@ def greedy_returns(
         return objective.greedy_returns(thetas, objective.time_limit or CUT_AFTER)
     twin, means = state.reseeded(state.seed), []
     for theta, seed in zip(thetas, seeds, strict=True):
-        twin.weights.theta[:] = theta
+        twin.learning.task.theta[:] = theta
         means.append(play(twin, get_env(), EVALUATION_EPISODES, EVALUATION_SEEDS + seed).returns.mean())
     return np.array(means)
 

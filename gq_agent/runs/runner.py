@@ -109,6 +109,7 @@ def _on_cores(batches: list[Batch], n_workers: int) -> Iterator[Outcome]:
     def run(chosen: dict[int, Batch]) -> Iterator[tuple[int, Outcome]]:
         pool = joblib.Parallel(
             n_workers,
+            backend="loky",  # whatever an outer joblib.parallel_config says
             return_as="generator_unordered",
             batch_size=1,
             max_nbytes=None,

@@ -11,17 +11,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gq_agent.engine import workspace
 from gq_agent.engine.weights import has_diverged
 from gq_agent.environments.making import exact_model
 from gq_agent.environments.wrapping import Wrapping
 from gq_agent.exact.objective import Objective
+from gq_agent.loops import workspace
 from gq_agent.runs.jobs import DIVERGED, FINISHED, Job, Trial, failure
 from gq_agent.runs.names import DQN
 from gq_agent.runs.recording import Recorder
 from gq_agent.runs.rollouts import greedy_returns
 from gq_agent.support.errors import DivergenceError
-from gq_agent.training.cohort import Cohort, Recruits
+from gq_agent.training.cohort import Cohort, SeedGroup
 from gq_agent.training.driver import Observer, drive
 from gq_agent.training.learner import Learner
 from gq_agent.training.single_stream import SingleStream
@@ -52,13 +52,13 @@ def all_failed(batch: Batch, error: BaseException) -> Outcome:
 def run_batch(batch: Batch) -> Outcome:
     """A trial depends on its job and its seed alone, not on the others in its batch."""
     outcome: Outcome = []
-    cohorts: dict[tuple, list[tuple[_Work, Recruits]]] = collections.defaultdict(list)
+    cohorts: dict[tuple, list[tuple[_Work, SeedGroup]]] = collections.defaultdict(list)
     for job, seeds in batch:
         try:
             learner = job.template()
             work = _Work(job, seeds, learner, learner.objective())
-            if recruits := _recruits(work):
-                cohorts[recruits.kind(), job.steps, job.interval].append((work, recruits))
+            if group := _seed_group(work):
+                cohorts[group.kind(), job.steps, job.interval].append((work, group))
             else:
                 outcome.append((job.key, _run_one_by_one(work)))
         except Exception as error:
@@ -77,14 +77,14 @@ def run_batch(batch: Batch) -> Outcome:
     return outcome
 
 
-def _recruits(work: _Work) -> Recruits | None:
+def _seed_group(work: _Work) -> SeedGroup | None:
     base = Wrapping.of(work.learner.env).compiled if work.job.suits_cohort else None
     if base is None:
         return None
     learner, unused_state = work.learner.reseeded(work.learner.env, 0), base.state
     stream = learner.open_stream(restart=True)
-    learner.state.plan_run(work.job.steps, restart=True)
-    return Recruits(stream, work.seeds, unused_state) if isinstance(stream, SingleStream) and stream.fused else None
+    learner.state.learning.plan_run(work.job.steps, restart=True)
+    return SeedGroup(stream, work.seeds, unused_state) if isinstance(stream, SingleStream) and stream.fused else None
 
 
 class _Stopwatch(Observer):
@@ -97,12 +97,12 @@ class _Stopwatch(Observer):
         self.seconds = time.thread_time() - self._started
 
 
-def _run_cohort(members: list[tuple[_Work, Recruits]]) -> Iterator[tuple[str, list[Trial]]]:
+def _run_cohort(members: list[tuple[_Work, SeedGroup]]) -> Iterator[tuple[str, list[Trial]]]:
     first, stopwatch = members[0][0].job, _Stopwatch()
-    cohort = Cohort([recruits for _, recruits in members], first.steps)
+    cohort = Cohort([group for _, group in members], first.steps)
     recorders = [
-        Recorder(recruits.state, cohort.status[place], cohort.vectors[place], work.objective, bool(work.job.snapshots))
-        for (work, recruits), place in zip(members, cohort.places, strict=True)
+        Recorder(group.learning, cohort.status[place], cohort.vectors[place], work.objective, bool(work.job.snapshots))
+        for (work, group), place in zip(members, cohort.places, strict=True)
     ]
     drive(cohort, cohort, first.steps, first.interval, [stopwatch, *recorders])
     seconds = max(stopwatch.seconds - sum(each.measuring_seconds for each in recorders), 0.0) / len(cohort.status)
@@ -141,14 +141,13 @@ def _run_dqn(work: _Work) -> Trial:
 
 
 def _run_alone(work: _Work) -> Trial:
-    job, state, stopwatch = work.job, work.learner.state, _Stopwatch()
+    job, learning, stopwatch = work.job, work.learner.state.learning, _Stopwatch()
     stream = work.learner.open_stream(restart=True)
-    status = state.weights.status_array
-    vectors = state.weights.stored
-    recorder = Recorder(state, status, vectors[None], work.objective, bool(job.snapshots))
-    state.plan_run(job.steps, restart=True)
+    status, vectors = learning.status_array, learning.task.stored
+    recorder = Recorder(learning, status, vectors[None], work.objective, bool(job.snapshots))
+    learning.plan_run(job.steps, restart=True)
     with contextlib.suppress(DivergenceError):  # the curves show where it stopped
-        drive(stream, state, job.steps, job.interval, [stopwatch, recorder])
+        drive(stream, learning, job.steps, job.interval, [stopwatch, recorder])
     return _trials(work, recorder, status, vectors[:1], max(stopwatch.seconds - recorder.measuring_seconds, 0.0))[0]
 
 
@@ -163,7 +162,7 @@ def _trials(work: _Work, recorder: Recorder, status: np.ndarray, thetas: np.ndar
     overflowed = stopped[:, -1]
     unknown = stopped | (np.isnan(curves["return"]) & overflowed[:, None])
     curves["return"] = np.where(unknown, scores[:, None], curves["return"])
-    verdicts = np.where(overflowed | has_diverged(status), DIVERGED, FINISHED).tolist()
+    verdicts = np.where(overflowed | has_diverged(status["task"]), DIVERGED, FINISHED).tolist()
     by_run = np.stack(list(curves.values()), axis=1)
     return [
         Trial(

@@ -127,6 +127,25 @@ class Actions:
             pass
         raise ValueError(f"The action {checks.brief(action)} is not in {checks.brief(self.space)}")
 
+    def mask_spreader(self, width: int) -> np.ndarray | None:
+        """Which levels each action has, if masks of this width flag each dimension's levels, as sb3-contrib's do."""
+        if not self.joint or len(self._sizes) == 1 or width != sum(self._sizes):
+            return None
+        levels = np.unravel_index(np.arange(self.count), self._sizes)
+        return np.vstack(
+            [np.equal.outer(np.arange(size), each) for size, each in zip(self._sizes, levels, strict=True)]
+        )
+
+    def masks(self, given: object, n_rows: int) -> np.ndarray:
+        """The choices allowed in each of `n_rows`, from a user's mask for each or one for all."""
+        flags = checks.floats("action_masks", given) != 0
+        if flags.ndim and (spreader := self.mask_spreader(flags.shape[-1])) is not None:
+            flags = ~(~flags @ spreader)
+        if flags.shape not in ((n_rows, self.count), (self.count,), (1, n_rows, self.count)):
+            wanted = (n_rows, self.count) if n_rows > 1 else (self.count,)
+            raise ValueError(f"action_masks must have shape {wanted}, not {np.shape(given)}")  # type: ignore[call-overload]
+        return np.broadcast_to(flags.reshape(-1, self.count), (n_rows, self.count)).copy()
+
     def describe(self) -> str | None:
         if self.first is not None:
             return None

@@ -49,7 +49,10 @@ def split_batch(space: spaces.Space, observation: Observation) -> list[Observati
     if isinstance(space, spaces.Tuple) and isinstance(observation, list) and isinstance(observation[0], tuple):
         return observation
     size = _batch_size(space, observation)
-    if size is None:
-        return None
+    return None if size is None else members_of(space, observation, size)
+
+
+def members_of(space: spaces.Space, batch: Observation, size: int) -> list[Observation]:
+    """For what is known to be a batch. Vector environments batch text, graphs and sequences as tuples."""
     nested = isinstance(space, spaces.Dict | spaces.Tuple)
-    return list(iterate(batch_space(space, size), observation) if nested else observation)
+    return list(iterate(batch_space(space, size), batch) if nested else batch)

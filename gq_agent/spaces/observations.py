@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +18,8 @@ from gq_agent.support.aliases import Observation
 _WIDEST_RANGE = 1e6  # beyond this a bound stands for "unbounded", as ±3.4e38 does
 _FEW_VALUES = 64  # an integer Box with no more values than this a dimension is discrete
 INTEGERS = frozenset({int, bool, np.int64, np.int32})
+
+Writer: TypeAlias = Callable[[Observation, Any, bool], None]  # with what came beside it, and whether it is terminal
 
 _SMALLEST_GRID = 25  # values
 PHOTOGRAPH = (
@@ -108,6 +110,21 @@ def is_discrete(space: spaces.Space) -> bool:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         return all(map(is_discrete, space.values() if isinstance(space, spaces.Dict) else space))
     return space.dtype is not None and space.dtype.kind in "biuU"
+
+
+def quick_writer(row: np.ndarray, shape: tuple[int, ...] | None, otherwise: Writer) -> Writer:
+    """Copies an observation of this plain `shape` straight into `row`, and hands any other to `otherwise`."""
+    shaped = row.reshape(shape) if shape else row
+
+    def write(observation: Observation, extra: object, terminal: bool) -> None:
+        if type(observation) is np.ndarray and observation.shape == shape and observation.dtype.kind in "fiu":
+            shaped[...] = observation
+        elif shape == () and type(observation) in INTEGERS and abs(observation) < 2**31:
+            row[0] = observation
+        else:
+            otherwise(observation, extra, terminal)
+
+    return write
 
 
 class Reader:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from gq_agent.support.aliases import Matrix
@@ -17,6 +19,10 @@ def matrix(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tup
     from scipy import sparse
 
     return sparse.csr_array((values, (rows, columns)), shape=shape)
+
+
+def norm(vector: np.ndarray) -> float:
+    return math.sqrt(np.einsum("i,i", vector, vector))  # einsum leaves BLAS's threads asleep
 
 
 def dense(values: Matrix) -> np.ndarray:

@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
-from gq_agent.engine.actors import Actors
-from gq_agent.engine.weights import Weights
 from gq_agent.support.aliases import Options
 from gq_agent.support.errors import DivergenceError
+from gq_agent.training.actors import Actors
 
 _CHUNK_SECONDS = 0.05
 
@@ -32,14 +31,14 @@ class AgentStream(Stream, Protocol):
 
 
 class Timetable(Protocol):
-    """What is due at which step: an agent's state, or a cohort."""
+    """What is due at which step: an agent's `LearningState`, or a cohort."""
 
-    knot: int  # the step at which `pass_knot` is next due
+    next_review: int  # the step at which `review` is due
 
     @property
     def steps(self) -> int: ...
 
-    def pass_knot(self) -> None: ...
+    def review(self) -> None: ...
 
 
 class Observer:
@@ -59,11 +58,13 @@ class Observer:
 class Progress(Observer):
     """Shows how many steps have been made."""
 
-    def __init__(self, weights: Weights, show: Callable[[int], None]) -> None:
-        self._weights, self._show, self._first_step = weights, show, weights.steps
+    def __init__(self, timetable: Timetable, show: Callable[[int], None]) -> None:
+        self._timetable = timetable
+        self._show = show
+        self._first_step = timetable.steps
 
     def pause(self, at_point: bool) -> bool:
-        self._show(self._weights.steps - self._first_step)
+        self._show(self._timetable.steps - self._first_step)
         return True
 
 
@@ -82,10 +83,10 @@ def drive(
     chunk, going, steps = 256, True, timetable.steps
     try:
         while going and steps < stop:
-            if steps >= timetable.knot:
-                timetable.pass_knot()
+            if steps >= timetable.next_review:
+                timetable.review()
             point = min(steps - steps % interval + interval, stop)
-            size = min(point, timetable.knot, steps + chunk) - steps
+            size = min(point, timetable.next_review, steps + chunk) - steps
             started = time.perf_counter()
             going = stream.advance(size, on_step)
             seconds = time.perf_counter() - started

@@ -63,22 +63,22 @@ class BetweenEvents:
         self._callbacks = list(_flattened(callbacks))
 
     def _skip(self, n_steps: int) -> None:
-        weights = self.actors.weights
-        first = weights.steps
+        learning = self.actors.learning
+        first = learning.steps
         try:
             self._stream.advance(n_steps, None)
         finally:
             for callback in self._callbacks:
-                callback.n_calls += weights.steps - first
-                callback.num_timesteps = weights.steps
+                callback.n_calls += learning.steps - first
+                callback.num_timesteps = learning.steps
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        weights = self.actors.weights
-        stop = weights.steps + n_steps
+        learning = self.actors.learning
+        stop = learning.steps + n_steps
         while True:
-            quiet = min(stop - weights.steps, *(_quiet_steps(each, weights.steps) for each in self._callbacks))
+            quiet = min(stop - learning.steps, *(_quiet_steps(each, learning.steps) for each in self._callbacks))
             self._skip(quiet)
-            if weights.steps == stop:
+            if learning.steps == stop:
                 return True
             if not self._stream.advance(1, on_step):
                 return False

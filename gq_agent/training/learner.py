@@ -7,14 +7,12 @@ from gymnasium.spaces import Discrete
 
 from gq_agent.data.recoding import recoded
 from gq_agent.data.transitions import Transitions
-from gq_agent.engine.actors import Actors
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.kinds import AnyEnv, is_vector, spaces_of
 from gq_agent.environments.making import brought_settings, exact_model, make_env, observed_in
 from gq_agent.exact.objective import Objective
 from gq_agent.exact.occupancy import independent_samples
 from gq_agent.features.choice import Observed
-from gq_agent.features.packing import same_space
+from gq_agent.features.packing import prefixed, same_space, section
 from gq_agent.features.spaces import source_fingerprint
 from gq_agent.rules import Rule
 from gq_agent.settings import check_names
@@ -22,9 +20,11 @@ from gq_agent.spaces.actions import Actions
 from gq_agent.support import checks
 from gq_agent.support.aliases import Options
 from gq_agent.support.files import array_if_named
+from gq_agent.training.actors import Actors
 from gq_agent.training.diagnostics import exact_objective
 from gq_agent.training.own_loop import OwnLoop
 from gq_agent.training.single_stream import SingleStream
+from gq_agent.training.state import AgentState
 from gq_agent.training.vector_stream import VectorStream
 
 _RESET_SEEDS = 1  # a purpose of `AgentState.rng`
@@ -34,7 +34,7 @@ _OWN = "own_"  # marks the episode of the user's own loop among those saved
 def _check_fits(state: AgentState, env: AnyEnv) -> None:
     theirs = spaces_of(env)
     for what, ours, found in zip(
-        ("observation", "action"), (state.linear.reader.space, state.actions.space), theirs, strict=True
+        ("observation", "action"), (state.values.reader.space, state.actions.space), theirs, strict=True
     ):
         if not same_space(ours, found):
             raise ValueError(
@@ -96,7 +96,7 @@ class Learner:
     def adopt_spaces(self, data: Transitions) -> Transitions:
         """Give an agent that has no spaces yet those of `data`, and return the data in the agent's terms."""
         if state := self.known_state:
-            return recoded(data, state.schema, state.linear.reader.space)
+            return recoded(data, state.schema, state.values.reader.space)
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
             observations = data.observation_space or Discrete(np.shape(table)[0])
@@ -130,7 +130,7 @@ class Learner:
                 "Independent sampling needs one environment with a known model, and a fixed behaviour policy"
             )
         return make_env(
-            independent_samples(objective.mdp, objective.behavior(self.state.weights.theta), objective.time_limit)
+            independent_samples(objective.mdp, objective.behavior(self.state.learning.task.theta), objective.time_limit)
         )
 
     def open_stream(self, restart: bool) -> SingleStream | VectorStream:
@@ -143,10 +143,10 @@ class Learner:
             stream = (VectorStream if is_vector(self.env) else SingleStream)(self._sampled_env(), state)
             stream.start(int(state.rng(_RESET_SEEDS).integers(2**31)) if state.online else state.seed)
             if not restart and isinstance(stream, SingleStream):
-                stream.resume(state.unfinished)
+                stream.resume(state.learning.unfinished)
         elif restart or not stream.started:
             stream.start(None)
-        self._stream, state.unfinished = stream, {}
+        self._stream, state.learning.unfinished = stream, {}
         return stream
 
     def forget_loops(self) -> None:
@@ -159,10 +159,7 @@ class Learner:
             state = self.state
             state.require_code()
             actors = Actors(state, 1, masked)
-            saved = {
-                name.removeprefix(_OWN): value for name, value in state.unfinished.items() if name.startswith(_OWN)
-            }
-            if episode := loop.actors.episode() if loop else saved:
+            if episode := loop.actors.episode() if loop else section(state.learning.unfinished, _OWN):
                 actors.resume_episode(episode)
             self._own_loop = loop = OwnLoop(actors)
         return loop
@@ -170,6 +167,6 @@ class Learner:
     def note_unfinished(self) -> None:
         """Put the episodes that are under way in the state, for it to be saved."""
         if isinstance(self._stream, SingleStream):
-            self.state.unfinished = self._stream.unfinished()
+            self.state.learning.unfinished = self._stream.unfinished()
         if self._own_loop:
-            self.state.unfinished |= {_OWN + name: value for name, value in self._own_loop.actors.episode().items()}
+            self.state.learning.unfinished |= prefixed(self._own_loop.actors.episode(), _OWN)

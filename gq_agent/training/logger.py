@@ -54,7 +54,8 @@ class EventFile:
         """Have TensorBoard drop the later points, which a killed run logged after its last checkpoint."""
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-        self._add(Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+        for _ in range(2):  # its Python loader takes a folder's first START for the run's own
+            self._add(Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def _add(self, event: object) -> None:
         from tensorboard.summary.writer import event_file_writer  # by its module, where Weights & Biases hooks in

@@ -5,20 +5,20 @@ from __future__ import annotations
 import gymnasium as gym
 import numpy as np
 
-from gq_agent.engine import loops
-from gq_agent.engine.actors import Actors
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.compiled import CompiledEnv
 from gq_agent.environments.making import OLD_API
 from gq_agent.environments.masks import mask_of
 from gq_agent.environments.vector import ending_info
 from gq_agent.environments.wrapping import Wrapping
+from gq_agent.loops import kernels
 from gq_agent.schedules import NEVER
 from gq_agent.spaces.batches import map_leaves
-from gq_agent.spaces.observations import INTEGERS
+from gq_agent.spaces.observations import quick_writer
 from gq_agent.support import checks
 from gq_agent.support.aliases import Info, Observation
+from gq_agent.training.actors import Actors
 from gq_agent.training.driver import OnStep
+from gq_agent.training.state import AgentState
 
 
 def _bad_reward(reward: object) -> ValueError:
@@ -37,9 +37,9 @@ class SingleStream:
         direct = (self._compiled or self.wrapping.features is env) and not own_functions
         if self.wrapping.features and (settings.replay or settings.rule.revisit):
             direct = False  # the buffer must hold one kind of row, and `update` gets the wrapper's
-        inner = self.wrapping.unwrapped_features(state.linear) if direct else None
+        inner = self.wrapping.unwrapped_features(state.learning.basis) if direct else None
         self._wrapper = self.wrapping.features if inner else None
-        self.actors = Actors(state, 1, settings.action_masks, linear=inner if self._wrapper else None)
+        self.actors = Actors(state, 1, settings.action_masks, basis=inner if self._wrapper else None)
         # Whether the compiled state alone gives the actor's row.
         self._in_step = bool(self._compiled and inner and inner.reader.is_own_row and not settings.action_masks)
         self.fused = self._in_step and self.wrapping.fusable
@@ -54,13 +54,13 @@ class SingleStream:
             raise (TypeError(OLD_API) if "'seed'" in str(error) else error) from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(OLD_API)
-        self._deliver(self._raw(result[0]), result[1])
+        self._deliver_result(*result)
         self.actors.check_first_observation()
         self.started = True
 
-    def _raw(self, observation: Observation) -> Observation:
-        """What the actors read, where `env` has just returned `observation`."""
-        return self._wrapper.raw_observation if self._wrapper else observation
+    def _deliver_result(self, observation: Observation, info: Info, terminal: bool = False) -> None:
+        """`env` has just returned `observation`. Under a feature wrapper, the actors read the one that went into it."""
+        self._deliver(self._wrapper.raw_observation if self._wrapper else observation, info, terminal)
 
     def _deliver(self, observation: Observation, info: Info, terminal: bool = False) -> None:
         mask = mask_of(self.env, info) if self.actors.spec.masks_supplied and not terminal else None
@@ -77,7 +77,7 @@ class SingleStream:
 
     def _fuse(self, base: CompiledEnv, n_steps: int) -> bool:
         arguments = base.simulation, self.wrapping.time_limit or NEVER, n_steps
-        if fault := self.actors.bind(loops.fused, (base.simulator,), *arguments)(*arguments):
+        if fault := self.actors.bind(kernels.fused, (base.simulator,), *arguments)(*arguments):
             raise self.actors.error(fault)
         self._catch_up()
         return True
@@ -103,16 +103,15 @@ class SingleStream:
             limit._elapsed_steps = self.actors.workspace.actors["episode_length"].item()
 
     def _step(self, n_steps: int, on_step: OnStep | None) -> bool:
-        actors = self.actors
-        env = self.env
-        actions = self._actions
-        first_action = self._actions.first
-        choose = actors.bind(loops.first_action, (), False)
-        learn = actors.bind(loops.single_step, (), 0.0, False, False)
-        bypassed = self._wrapper is env and not on_step
-        step, inbox = (self._wrapper.env if self._wrapper and bypassed else env).step, actors.inbox[0]
-        shape = None if self._wrapper and not bypassed else actors.plain_shape
-        copied = inbox.reshape(shape) if shape else inbox
+        actors, env, actions = self.actors, self.env, self._actions
+        first_action = actions.first
+        choose = actors.bind(kernels.first_action, (), False)
+        learn = actors.bind(kernels.single_step, (), 0.0, False, False)
+        if self._wrapper is env and not on_step:  # nobody would see its features
+            step, deliver = env.env.step, quick_writer(actors.inbox[0], actors.plain_shape, self._deliver)
+        else:
+            shape = None if self._wrapper else actors.plain_shape
+            step, deliver = env.step, quick_writer(actors.inbox[0], shape, self._deliver_result)
         if self._in_step and self._compiled:
             actors.deliver(0, self._compiled.observe())
         going, choice = True, choose(False)
@@ -125,23 +124,18 @@ class SingleStream:
                 observation, reward, terminated, truncated, info = result
             except ValueError:
                 raise TypeError(OLD_API) from None
-            if shape and type(observation) is np.ndarray and observation.shape == shape:
-                copied[...] = observation
-            elif shape == () and type(observation) in INTEGERS:
-                inbox[0] = observation
-            else:
-                self._deliver(observation if bypassed else self._raw(observation), info, terminated)
+            deliver(observation, info, terminated)
             try:
                 choice = learn(reward, terminated, truncated)
             except (TypeError, ValueError):
                 raise _bad_reward(reward) from None
             if (terminated or truncated) and choice >= 0:
                 if "episode" in info:
-                    actors.weights.amend_episode(0, info["episode"])
+                    actors.learning.episodes.amend(0, info["episode"])
                 if on_step:
                     info = info | ending_info(observation, terminated)
                 observation, reset_info = env.reset()
-                self._deliver(self._raw(observation), reset_info)
+                self._deliver_result(observation, reset_info)
                 choice = choose(False)
             if on_step and choice >= 0:
                 going = on_step(

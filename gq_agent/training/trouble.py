@@ -2,33 +2,47 @@
 
 from __future__ import annotations
 
-from gq_agent.engine.state import AgentState
-from gq_agent.engine.weights import norm
-from gq_agent.training.diagnostics import Estimate, Exact
+from collections.abc import Callable
+
+from gq_agent.support.errors import DivergenceError
+from gq_agent.support.matrices import norm
+from gq_agent.training.learning_state import LearningState
 
 _UNEXPLAINED = 0.25  # J as a share of J at θ = 0, above which little has been learnt
 _LONG_ENOUGH = 10_000  # updates
 
 
-def divergence(state: AgentState) -> str | None:
-    weights, guard = state.weights, state.weights.guard
-    if not weights.diverged:
-        return None
-    met = (
-        f"a value reached {guard['diverged_value']:.3g}, far beyond what the rewards allow, and "
-        if guard["diverged_value"]
-        else ""
+def overflow(learning: LearningState, step: int) -> DivergenceError:
+    settings = learning.settings
+    advice = "Lower " + " or ".join(f"{name} (now {learning.rate(name):.3g})" for name in settings.rates)
+    if "omega" in settings.rule.vectors:
+        advice += ", or scale the features to norm 1"
+    else:
+        advice += f"; if {settings.rule.title} diverges at any step size, use a gradient rule such as Greedy-GQ or TDC"
+    if learning.task.status["settings"]["trace_decay"]:
+        advice += "; a lower trace_decay helps too"
+    return DivergenceError(
+        f"The weights diverged at step {step:,}, with ‖θ‖ = {norm(learning.task.theta):.3g}. {advice}. "
+        "The last finite weights are kept.",
+        step,
     )
-    return f"The weights are diverging: {met}‖θ‖ = {norm(weights.theta):.3g}."
 
 
-def no_solution(state: AgentState, diagnostics: Exact | Estimate | None) -> str | None:
-    """At its full strength the correction descends J. If J stays high all the same, it has no low point near."""
-    settings, weights = state.settings, state.weights
-    corrected = "omega" in weights.names and (weights.fully_corrected or not settings.guarded)
-    if not (corrected and diagnostics) or state.linear.encoder.aggregating or weights.clock["updates"] < _LONG_ENOUGH:
+def divergence(learning: LearningState) -> str | None:
+    if not learning.task.diverged:
         return None
-    share = diagnostics.unexplained()
+    value = learning.task.guard["diverged_value"]
+    met = f"a value reached {value:.3g}, far beyond what the rewards allow, and " if value else ""
+    return f"The weights are diverging: {met}‖θ‖ = {norm(learning.task.theta):.3g}."
+
+
+def no_solution(learning: LearningState, measure_unexplained: Callable[[], float | None]) -> str | None:
+    """At its full strength the correction descends J. If J stays high all the same, it has no low point near."""
+    task = learning.task
+    corrected = "omega" in task.names and (task.fully_corrected or not learning.settings.guarded)
+    if not corrected or learning.basis.encoder.aggregating or task.updates < _LONG_ENOUGH:
+        return None
+    share = measure_unexplained()
     if share is None or share < _UNEXPLAINED:
         return None
     return (

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from gq_agent.engine import loops
-from gq_agent.engine.actors import Actors
-from gq_agent.engine.state import AgentState
 from gq_agent.environments.kinds import AnyEnv
 from gq_agent.environments.vector import Outcome, as_vector
-from gq_agent.spaces.batches import split_batch
-from gq_agent.spaces.masks import as_masks
+from gq_agent.loops import kernels
+from gq_agent.spaces.batches import members_of
 from gq_agent.support.aliases import Observation
+from gq_agent.training.actors import Actors
 from gq_agent.training.driver import OnStep
+from gq_agent.training.state import AgentState
 
 
 class VectorStream:
@@ -43,12 +42,12 @@ class VectorStream:
         if type(observations) is np.ndarray and observations.shape == self._batch_shape:
             self._newest[...] = observations
         elif form.supplies_behavior or form.supplies_target:
-            for member, observation in enumerate(split_batch(actors.linear.reader.space, observations) or []):
+            for member, observation in enumerate(members_of(actors.basis.reader.space, observations, size)):
                 actors.deliver(member, observation, None if masks is None else masks[member])
         else:
-            actors.inbox[:size, : form.n_values] = actors.linear.reader.batch(observations, size)
+            actors.inbox[:size, : form.n_values] = actors.basis.reader.batch(observations, size)
             if masks is not None:
-                actors.inbox[:size, form.n_values :] = as_masks(masks, (size, form.n_actions))
+                actors.inbox[:size, form.n_values :] = actors.state.actions.masks(masks, size)
         if outcome and outcome.ended and outcome.finals is None:
             actors.inbox[size:] = actors.inbox[:size]
         elif outcome and outcome.finals:
@@ -58,13 +57,13 @@ class VectorStream:
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         actors, vector, choices = self.actors, self._vector, self._choices
-        step = actors.bind(loops.vector_step, (), self._signals, False, choices)
+        step = actors.bind(kernels.vector_step, (), self._signals, False, choices)
         rewards, terminated, truncated, idle = self._signals
         to_env = actors.state.actions.to_env
         self.started, going = False, True
         # Choose again under the current rates: actors are idle, except those that wait for a reset.
         idle[...] = 1
-        idle[self._resetting] = loops.WAITING
+        idle[self._resetting] = kernels.WAITING
         fault = step(self._signals, vector.delayed_reset, choices)
         while going and n_steps > 0 and not fault:
             taken = to_env(choices)
@@ -84,7 +83,7 @@ class VectorStream:
                 self._resetting = outcome.ended
             if outcome.infos:
                 for back, member in enumerate(reversed(outcome.ended)):
-                    actors.weights.amend_episode(back, vector.episode_record(outcome, member))
+                    actors.learning.episodes.amend(back, vector.episode_record(outcome, member))
             if on_step:
                 going = on_step(
                     {

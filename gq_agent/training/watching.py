@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 import time
 
-from gq_agent.engine.actors import Actors
-from gq_agent.engine.weights import norm
 from gq_agent.policies import EpsilonGreedy
 from gq_agent.schedules import NEVER
+from gq_agent.training.actors import Actors
 from gq_agent.training.diagnostics import Estimate, Exact
 from gq_agent.training.driver import Observer
 from gq_agent.training.logger import AnyLogger
@@ -18,6 +17,13 @@ DEFAULT_POINTS = 200
 
 def default_interval(n_steps: int) -> int:
     return max(math.ceil(n_steps / DEFAULT_POINTS), 1)
+
+
+def log_point(logger: AnyLogger, step: int, values: dict[str, float]) -> None:
+    for tag, value in values.items():
+        logger.record(tag, float(value))
+    logger.record("time/total_timesteps", step, exclude="tensorboard")
+    logger.dump(step)
 
 
 class RunLog(Observer):
@@ -35,62 +41,59 @@ class RunLog(Observer):
         self._actors = actors
         self._diagnostics = diagnostics
         self._stop = stop
-        self._weights = weights = actors.weights
-        self._first_step = self._logged_step = self._measured_step = self._measure_at = weights.steps
+        self._learning = learning = actors.learning
+        self._first_step = self._logged_step = self._measured_step = self._measure_at = learning.steps
         stride = diagnostics.stride if diagnostics else 1
-        self._measure_interval = log_interval or stride * default_interval(stop - weights.steps)
+        self._measure_interval = log_interval or stride * default_interval(stop - learning.steps)
         self._started = time.perf_counter()
-        weights.clock["td_error_sum"] = 0.0
+        learning.task.status["td_error_sum"] = 0.0
 
     def start(self) -> None:
-        if self._diagnostics and self._weights.steps == 0:
+        if self._diagnostics and self._learning.steps == 0:
             self.log()
         self._plan_measurement()
         self._started = time.perf_counter()
 
     def pause(self, at_point: bool) -> bool:
-        if at_point and self._diagnostics and self._weights.steps < self._stop:
-            self.log(measure=self._weights.steps >= self._measure_at)
+        if at_point and self._diagnostics and self._learning.steps < self._stop:
+            self.log(measure=self._learning.steps >= self._measure_at)
         return True
 
     def finish(self, cut_short: bool) -> None:
-        if self._diagnostics and self._weights.steps > self._measured_step:
+        if self._diagnostics and self._learning.steps > self._measured_step:
             self.log()
-        self._weights.rings["sample_from"] = NEVER
+        self._learning.rings["sample_from"] = NEVER
 
     def _plan_measurement(self) -> None:
-        steps = self._weights.steps
+        steps = self._learning.steps
         self._measure_at = min(steps - steps % self._measure_interval + self._measure_interval, self._stop)
         if self._diagnostics:
             self._diagnostics.expect(self._measure_at)
 
     def _progress(self) -> dict[str, float]:
-        state, weights, steps = self._actors.state, self._weights, self._weights.steps
-        values = {"train/theta_norm": norm(weights.theta)}
-        values |= {f"train/{name}": state.rate(name) for name in state.settings.rates}
-        if state.settings.guarded:
-            values["train/guard_stage"] = weights.fully_corrected
+        learning, settings, steps = self._learning, self._learning.settings, self._learning.steps
+        values = learning.values.measurements() | {f"train/{name}": learning.rate(name) for name in settings.rates}
+        if settings.guarded:
+            values["train/guard_stage"] = learning.task.fully_corrected
         if steps > self._logged_step:
-            values["train/td_error"] = weights.clock["td_error_sum"] / (steps - self._logged_step)
+            values["train/td_error"] = learning.task.status["td_error_sum"] / (steps - self._logged_step)
             values["time/fps"] = (steps - self._first_step) / (time.perf_counter() - self._started)
         if self._actors.logged:
             return values
-        returns, lengths = weights.recent_episodes()
+        returns, lengths = learning.episodes.recent()
         if len(returns):
             values |= {"rollout/ep_rew_mean": returns.mean(), "rollout/ep_len_mean": lengths.mean()}
-        if isinstance(state.settings.behavior_policy, EpsilonGreedy):
-            values["rollout/exploration_rate"] = state.exploration
+        if isinstance(settings.behavior_policy, EpsilonGreedy):
+            values["rollout/exploration_rate"] = learning.exploration
         return values
 
     def log(self, measure: bool = True) -> None:
-        steps = self._weights.steps
+        steps = self._learning.steps
         values = self._progress() if steps > self._logged_step or steps == 0 else {}
-        self._logged_step, self._weights.clock["td_error_sum"] = steps, 0.0
+        self._logged_step = steps
+        self._learning.task.status["td_error_sum"] = 0.0
         if measure and self._diagnostics:
             values |= self._diagnostics.measure()
             self._measured_step = steps
             self._plan_measurement()
-        for tag, value in values.items():
-            self._logger.record(tag, float(value))
-        self._logger.record("time/total_timesteps", steps, exclude="tensorboard")
-        self._logger.dump(steps)
+        log_point(self._logger, steps, values)

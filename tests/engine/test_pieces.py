@@ -41,7 +41,7 @@ def test_past_the_plan_alpha_makes_no_jump_and_learning_goes_on(alpha):
     agent.plan(200)
     for _ in range(1000):
         agent.update(0, 0, 0.0, 1, False)
-        rates.append(state_of(agent).rate("alpha"))
+        rates.append(state_of(agent).learning.rate("alpha"))
     assert np.abs(np.diff(rates)).max() < 0.011 * rates[0]
     own_loop(agent, agent.env, 300_000, 0)
     np.testing.assert_allclose(agent.q_values(np.arange(8)).max(axis=1), eight_states().optimal_values(0.9), rtol=0.05)

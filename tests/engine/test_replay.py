@@ -40,10 +40,10 @@ def test_it_is_on_by_default_only_for_wide_features_and_default_step_sizes():
 
 def test_the_buffer_is_bounded_and_not_saved():
     agent = GreedyGQAgent(with_noise("CartPole-v1", 400), seed=0).learn(200)
-    assert 0 < state_of(agent).buffer.nbytes <= limits.BUFFER_BYTES
+    assert 0 < state_of(agent).learning.buffer.nbytes <= limits.BUFFER_BYTES
     agent.save("model")
     loaded = GreedyGQAgent.load("model", agent.env)
-    assert state_of(loaded).buffer is None
+    assert state_of(loaded).learning.buffer is None
     assert np.isfinite(loaded.learn(100, reset_num_timesteps=False).theta).all()
 
 
@@ -57,4 +57,4 @@ def test_learn_and_update_share_one_buffer_under_a_feature_wrapper():
     observation, _ = agent.env.reset()
     agent.update(observation, 0, -1.0, agent.env.step(0)[0], False)
     state = state_of(agent.learn(100, reset_num_timesteps=False))
-    assert np.count_nonzero(state.buffer["reward"]) == state.weights.rings["buffered"] == 201
+    assert np.count_nonzero(state.learning.buffer["reward"]) == state.learning.rings["buffered"] == 201

@@ -59,11 +59,11 @@ def test_a_grid_is_learnt_and_saved(form):
 
 
 def test_object_features_have_norm_one_and_see_offsets():
-    linear = state_of(GreedyGQAgent(Catch("categories"))).linear
+    basis = state_of(GreedyGQAgent(Catch("categories"))).values.basis
     grids = np.zeros((3, 8, 7))
     for grid, (ball, paddle) in zip(grids, [(1, 2), (4, 5), (5, 4)], strict=True):
         grid[3, ball], grid[7, paddle] = 1, 2
-    phi = sparse.csr_array(linear.matrix(grids.reshape(3, -1), np.zeros(3, int))[0]).toarray()
+    phi = sparse.csr_array(basis.matrix(grids.reshape(3, -1), np.zeros(3, int))[0]).toarray()
     np.testing.assert_allclose(np.linalg.norm(phi, axis=1), 1)
     # The first two differ by a shift, so they share each anchor's offset to the other; the third is their mirror.
     assert np.count_nonzero(phi[0] * phi[1]) >= np.count_nonzero(phi[0] * phi[2]) + 2
@@ -90,9 +90,9 @@ def test_thousands_of_values():
 def test_subset_tiles_match_a_plain_reference():
     rng = np.random.default_rng(0)
     data = Transitions(*(rows := rng.random((50, 7)), [0, 1] * 25, np.zeros(50), rows, [False] * 50))
-    linear = state_of(GreedyGQAgent(features=SubsetTiles(4, 0, 1)).learn_offline(data)).linear
-    groups, tilings = linear.encoder.arguments["groups"], linear.encoder.tables[1]
-    indices = linear.entries(rows, np.zeros(50, int))[0]
+    basis = state_of(GreedyGQAgent(features=SubsetTiles(4, 0, 1)).learn_offline(data)).values.basis
+    groups, tilings = basis.encoder.arguments["groups"], basis.encoder.tables[1]
+    indices = basis.entries(rows, np.zeros(50, int))[0]
     for group, tiling, found in zip(groups, tilings, indices.T, strict=True):
         used = group >= 0
         cells = np.floor(4 * rows[:, group[used]] + tiling["shift"][used] / 16).astype(int)

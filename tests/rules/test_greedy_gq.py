@@ -84,7 +84,7 @@ def test_built_in_features_with_long_traces_match_the_reference(features):
     agent = GreedyGQAgent(
         "MountainCar-v0", features, Softmax(3), EpsilonGreedy(0.3), alpha=0.1, beta=0.05, trace_decay=0.95
     )
-    readout, size = state_of(agent).linear, len(agent.theta)
+    readout, size = state_of(agent).values.basis, len(agent.theta)
 
     def phi(observation):
         indices, values = readout.entries(np.tile(observation.astype(float), (3, 1)), np.arange(3))
@@ -215,7 +215,7 @@ def test_a_sparse_array_costs_its_active_features_and_learns_the_same():
     narrow = GreedyGQAgent("MDP3", FEATURES, theta0=0, omega0=0, seed=0).learn(1000)
     for features in (wide, sparse.csr_array(wide.reshape(8, -1))):
         agent = GreedyGQAgent("MDP3", features, seed=0).learn(1000)
-        assert state_of(agent).linear.encoder.layout.n_active == 2
+        assert state_of(agent).values.basis.encoder.layout.n_active == 2
         np.testing.assert_allclose(agent.theta[[7, 150_000]], narrow.theta, atol=1e-12)
         assert agent.objective().value(agent.theta) == pytest.approx(narrow.objective().value(narrow.theta))
 

@@ -12,7 +12,7 @@ from helpers import ROOT, random_mdp
 from numba import njit
 
 from gq_agent import Agent, CompiledEnv, Dynamics, FiniteMDP, Objective, ValuePredictor, make_env, sweep, uniform
-from gq_agent.engine import cohort_loops
+from gq_agent.loops import cohort_kernels
 from gq_agent.runs import trials
 from gq_agent.training import cohort
 
@@ -23,11 +23,11 @@ MOMENTUM = runpy.run_path(str(ROOT / "examples" / "own_rule.py"))["MomentumGreed
 @pytest.fixture
 def lanes_used(monkeypatch):
     """Even little work goes to vector lanes. The list gains an entry for each cohort that does."""
-    used, factory = [], cohort_loops.in_lanes
+    used, factory = [], cohort_kernels.in_lanes
     monkeypatch.setattr(cohort, "_STEPS_WORTH_LANES", 1)
     monkeypatch.setattr(cohort, "has_wide_vectors", lambda: True)
     monkeypatch.setattr(trials, "_run_one_by_one", None)  # which would hide a cohort's failure
-    monkeypatch.setattr(cohort_loops, "in_lanes", lambda *constants: used.append(1) or factory(*constants))
+    monkeypatch.setattr(cohort_kernels, "in_lanes", lambda *constants: used.append(1) or factory(*constants))
     return used
 
 
@@ -71,7 +71,7 @@ def test_runs_in_turn_agree_with_learn(env, settings):
     (job,) = swept(env, None, 3, **settings)
     alone = Agent(env, seed=2, **settings).learn(STEPS)
     np.testing.assert_array_equal(job.thetas[2, -1], alone.theta)
-    objective, epsilon = alone.objective(), alone._learner.state.exploration
+    objective, epsilon = alone.objective(), alone._learner.state.learning.exploration
     assert job.curves("J")[2, -1] == pytest.approx(objective.measure(alone.theta[None], None, epsilon)["J"][0])
 
 

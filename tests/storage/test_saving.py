@@ -132,7 +132,7 @@ def test_loading_runs_no_code():
 
     GreedyGQAgent("MDP3").save("model")
     np.save(payload := io.BytesIO(), np.array([Trap()]), allow_pickle=True)
-    rewrite("model.zip", "vectors.theta.npy", lambda _: payload.getvalue())
+    rewrite("model.zip", "values.theta.npy", lambda _: payload.getvalue())
     with pytest.raises(ValueError, match="damaged"):
         GreedyGQAgent.load("model")
     assert not Path("sprung").exists()
@@ -140,7 +140,7 @@ def test_loading_runs_no_code():
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(monkeypatch):
     GreedyGQAgent("MDP3").save("model")
-    rewrite("model.zip", "vectors.theta.npy", lambda _: bytes(2**21))
+    rewrite("model.zip", "values.theta.npy", lambda _: bytes(2**21))
     monkeypatch.setattr(limits, "MODEL_BYTES", 2**20)
     with pytest.raises(ValueError, match="unpacked is past the limit"):
         GreedyGQAgent.load("model")

@@ -129,7 +129,7 @@ def test_each_member_has_its_own_trace():
 )
 def test_vector_environments_learn(make):
     agent = GreedyGQAgent(make(), seed=0).learn(30_000)
-    assert state_of(agent).weights.recent_episodes()[1].mean() > 90
+    assert state_of(agent).learning.episodes.recent()[1].mean() > 90
 
 
 def test_vec_normalize_sets_the_bounds_and_must_come_back():
@@ -188,7 +188,7 @@ def test_monitors_see_every_episode_and_no_other(name):
     assert (
         len(monitor.get_episode_rewards())
         == statistics.episode_count
-        == state_of(agents[0]).weights.episodes["count"]
+        == state_of(agents[0]).learning.episodes.count
         > 0
     )
 
@@ -318,9 +318,9 @@ def test_many_members_share_slots_and_learn_the_same(monkeypatch):
         agent = GreedyGQAgent(
             gym.make_vec("Acrobot-v1", 2), target_policy="softmax:5", behavior_policy="softmax:0", seed=0
         )
-        return agent.learn(600).theta, stream_of(agent).actors.workspace.traces.shape[1]
+        return agent.learn(600).theta, stream_of(agent).actors.workspace.task.traces.shape[1]
 
     theta, room = learnt()
-    monkeypatch.setattr("gq_agent.engine.actors.capacity", lambda *_: 2**21)
+    monkeypatch.setattr("gq_agent.training.actors.capacity", lambda *_: 2**21)
     assert room < len(theta) / 50
     np.testing.assert_allclose(theta, learnt()[0], atol=1e-5)

@@ -92,7 +92,7 @@ def _table(title: str, lines: Json) -> Table:
 def rate(study: Study) -> Report:
     draws = range(study.draws)
     learners = [paper_job("MDP3", {}, 1, 1, draw).template() for draw in draws]
-    problems = [(objective, each.state.weights.theta) for each in learners if (objective := each.objective())]
+    problems = [(objective, each.state.learning.task.theta) for each in learners if (objective := each.objective())]
     minima = [objective.nearest_minimum(start) for objective, start in problems]
     at_minimum = [
         {"theta0": theta, "omega0": objective.omega_star(theta)}

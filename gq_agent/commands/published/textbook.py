@@ -23,7 +23,7 @@ def _on_baird(study: Study, algorithm: str, **settings: float) -> tuple[Results,
     learner = job.template()
     objective = learner.objective()
     assert objective
-    return study.run([job]), objective, learner.state.weights.theta
+    return study.run([job]), objective, learner.state.learning.task.theta
 
 
 def _draw_weights(axes: Axes, title: str, steps: np.ndarray, thetas: np.ndarray) -> None:

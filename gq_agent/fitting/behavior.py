@@ -6,9 +6,9 @@ import dataclasses
 
 import numpy as np
 
-from gq_agent.data.coverage import RAREST, Habits
+from gq_agent.data.coverage import RAREST, BehaviorModel
 from gq_agent.data.experience import Experience
-from gq_agent.features.linear import LinearQ
+from gq_agent.features.basis import Basis
 from gq_agent.fitting.capacity import Chooser, candidates
 from gq_agent.fitting.regression import Regression
 
@@ -27,18 +27,18 @@ def _rarities(probabilities: np.ndarray, n_choices: int) -> np.ndarray:
     return (1 + unusual * min(doubt, _MOST_DOUBT)) / np.sqrt(chances)
 
 
-def fit_habits(grid: LinearQ, experience: Experience) -> Habits:
+def fit_behavior(grid: Basis, experience: Experience) -> BehaviorModel:
     """Regress on whether each action was taken. `grid` reads `experience`'s rows, and is the finest that is tried."""
     n_actions, of_state = grid.layout.n_actions, grid.of_state()
     taken = np.zeros((len(experience), n_actions))
     np.put_along_axis(taken, experience.choices, 1.0, axis=1)
     states = dataclasses.replace(experience, choices=np.zeros((len(experience), 1), np.int64))
-    linear, ridges, _ = Chooser(candidates(of_state), states).choose(taken)
-    regression = Regression(linear, states.rows, states.choices)
+    basis, ridges, _ = Chooser(candidates(of_state), states).choose(taken)
+    regression = Regression(basis, states.rows, states.choices)
     by_action = [regression.fit(np.bincount(regression.pairs, column), ridges) for column in taken.T]
-    encoder = linear.encoder.with_arguments(n_actions)
+    encoder = basis.encoder.with_arguments(n_actions)
     weights = np.zeros(encoder.n_weights)
     encoder.by_feature(weights)[:] = np.column_stack(by_action)  # type: ignore[index]
-    fitted = LinearQ(grid.reader, encoder, grid.heads)
+    fitted = Basis(grid.reader, encoder, grid.heads)
     ever_taken = fitted.values(states.rows, weights)[:, taken.any(axis=0)]
-    return Habits(fitted, weights, _rarities(ever_taken, max(grid.heads)))
+    return BehaviorModel(fitted, weights, _rarities(ever_taken, max(grid.heads)))

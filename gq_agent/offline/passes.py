@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from gq_agent.data.experience import Experience
-from gq_agent.engine import loops
-from gq_agent.engine.actors import Actors
-from gq_agent.engine.state import AgentState
-from gq_agent.features.linear import NO_MASKS
+from gq_agent.features.basis import NO_MASKS
+from gq_agent.loops import kernels
+from gq_agent.training.actors import Actors
 from gq_agent.training.driver import OnStep
+from gq_agent.training.state import AgentState
 
 _SHUFFLED_ROWS = 2**16  # larger data is shuffled in short runs of rows, which the processor's cache can follow
 
@@ -29,12 +29,12 @@ class DatasetStream:
     def __init__(self, experience: Experience, state: AgentState) -> None:
         masked, settings = experience.masks is not None, state.settings
         self.actors = Actors(state, 1, masked, logged=True)
-        shuffles = settings.divides_by_norm and not settings.trace_decay
-        masks = (NO_MASKS if each is None else each for each in (experience.masks, experience.next_masks))
-        self._log = loops.Log(
+        shuffles = settings.divides_by_norm and not settings.offline_trace_decay
+        self._log = kernels.Log(
             experience.rows,
             experience.next_rows,
-            *masks,  # type: ignore[call-arg]
+            NO_MASKS if experience.masks is None else experience.masks,
+            NO_MASKS if experience.next_masks is None else experience.next_masks,
             experience.choices,
             experience.rewards,
             experience.terminated,
@@ -44,7 +44,7 @@ class DatasetStream:
         self._row_types, self._position = experience.rows.dtype.str + experience.next_rows.dtype.str, 0
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
-        learn = self.actors.bind(loops.logged, (self._row_types,), self._log, 0, 0)
+        learn = self.actors.bind(kernels.logged, (self._row_types,), self._log, 0, 0)
         length = len(self._log.rows)
         while n_steps:
             stop = min(self._position + n_steps, length)

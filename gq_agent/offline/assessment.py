@@ -10,17 +10,17 @@ import numpy as np
 from gq_agent.data.coverage import Coverage
 from gq_agent.data.experience import Experience
 from gq_agent.data.transitions import Transitions
-from gq_agent.engine.state import AgentState
+from gq_agent.features.basis import Basis
 from gq_agent.features.choice import Observed
 from gq_agent.features.functions import FunctionReader
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.sharing import unshared
 from gq_agent.fitting import estimators
+from gq_agent.fitting.behavior import fit_behavior
 from gq_agent.fitting.capacity import candidates
 from gq_agent.fitting.estimators import Episodes, Estimate
-from gq_agent.fitting.habits import fit_habits
+from gq_agent.offline.learning import PASSES, learn_by_fit, open_passes, take_in
 from gq_agent.training.driver import drive
-from gq_agent.training.offline import FIT, OfflineRun
+from gq_agent.training.state import AgentState
 
 FITTED, SAMPLED, ROBUST, LOGGED = "fitted", "importance_sampling", "doubly_robust", "logged"
 _FOLDS = 3
@@ -40,14 +40,19 @@ class Assessment(NamedTuple):
     note: str | None = None
 
 
-def _finest_features(state: AgentState, data: Transitions) -> LinearQ:
+def _finest_features(state: AgentState, data: Transitions) -> Basis:
     """The default tiles for the data, where they can read the agent's rows; else the agent's own features."""
-    if isinstance(state.linear.reader, FunctionReader):
-        return unshared(state.linear)
-    return Coverage.grid_for(state.linear, data.some_observations) or unshared(state.linear)
+    grid = None
+    if not isinstance(state.values.reader, FunctionReader):
+        grid = Coverage.grid_for(state.values.reader, state.actions.heads, data.some_observations)
+    return grid or unshared(state.learning.basis)
 
 
-def _logged_value(features: list[LinearQ], experience: Experience, gamma: float) -> Estimate:
+def _second_simplest(features: list[Basis]) -> Basis:
+    return features[min(1, len(features) - 1)]
+
+
+def _logged_value(features: list[Basis], experience: Experience, gamma: float) -> Estimate:
     """The mean return. Where the log cuts an episode short, a fit of the log's own values stands for the rest."""
     episodes = Episodes.of(experience)
     if experience.terminated[experience.ended].all():
@@ -55,13 +60,13 @@ def _logged_value(features: list[LinearQ], experience: Experience, gamma: float)
     of_state, nothing = [each.of_state() for each in features], 0 * experience.choices[:, :1]
     states = dataclasses.replace(experience, choices=nothing)
     values = estimators.fitted_values(of_state, states, nothing, nothing, gamma)
-    weights = estimators.occupancy_ratios(of_state[:2][-1], states, np.ones(len(states)), gamma)
+    weights = estimators.occupancy_ratios(_second_simplest(of_state), states, np.ones(len(states)), gamma)
     return estimators.corrected(episodes, values, weights)
 
 
 def _assess(state: AgentState, data: Transitions, experience: Experience | None = None) -> Assessment:
     """For data that the policy does not depend on. `experience` is that data, if it has been read already."""
-    experience = experience or Experience.read(data, state.linear, state.actions)
+    experience = experience or Experience.read(data, state.values.reader, state.actions)
     gamma = state.settings.gamma
     choices = state.decide(data.observations, experience.rows)
     next_choices = state.decide(data.next_observations, experience.next_rows)
@@ -70,13 +75,13 @@ def _assess(state: AgentState, data: Transitions, experience: Experience | None 
 
     chances = data.action_probabilities
     if chances is None:
-        habits = fit_habits(finest, experience).probabilities(experience.rows)
+        behavior_model = fit_behavior(finest, experience).probabilities(experience.rows)
         chances = np.maximum(
-            np.take_along_axis(habits, experience.choices, axis=1).prod(axis=1), _LEAST_ESTIMATED_CHANCE
+            np.take_along_axis(behavior_model, experience.choices, axis=1).prod(axis=1), _LEAST_ESTIMATED_CHANCE
         )
     ratios = (choices == experience.choices).all(axis=1) / chances
     values = estimators.fitted_values(features, experience, choices, next_choices, gamma)
-    occupancy = estimators.occupancy_ratios(features[:2][-1].of_state(), experience, ratios, gamma)
+    occupancy = estimators.occupancy_ratios(_second_simplest(features).of_state(), experience, ratios, gamma)
     # π / b has a mean of 1 wherever the log tries the policy's action, and 0 elsewhere.
     mean_ratio = float(occupancy @ ratios / (occupancy.sum() or 1.0))
     chance_error = float(np.linalg.norm(occupancy * (ratios - mean_ratio)) / (occupancy.sum() or 1.0))
@@ -99,18 +104,20 @@ def _assess(state: AgentState, data: Transitions, experience: Experience | None 
 
 def _refitted(state: AgentState, data: Transitions) -> AgentState:
     """A new state, made as `state` was, that has learnt from `data` alone."""
-    settings, reader = state.settings, state.linear.reader
-    chosen = {name: value for name, value in settings.values().items() if name not in state.defaulted}
-    if "features" not in state.defaulted:
-        chosen["features"] = reader.function if isinstance(reader, FunctionReader) else unshared(state.linear).encoder
-    observed = Observed(reader.space, data.some_observations, logged=True)
-    twin = AgentState.new(
-        settings.rule, observed, state.actions, chosen, {"allowed_actions": settings.allowed}, state.seed
+    settings, reader = state.settings, state.values.reader
+    chosen = settings.values()
+    if not settings.choose_features:
+        chosen["features"] = state.values.users_code() or unshared(state.learning.basis).encoder
+    observed, brought = (
+        Observed(reader.space, data.some_observations, logged=True),
+        {"allowed_actions": settings.allowed},
     )
-    twin.schema, run = state.schema, OfflineRun(twin, data, cautious=state.coverage is not None)
-    stream, n_steps = run.fit() if not state.fit or state.fit.method == FIT else run.passes(state.fit.iterations)
-    twin.plan_run(n_steps, restart=True)
-    drive(stream, twin, n_steps, n_steps, [])
+    twin = AgentState.new(settings.rule, observed, state.actions, chosen, brought, state.seed)
+    log = take_in(twin, data, cautious=state.coverage is not None)
+    epochs = state.fit.iterations if state.fit and state.fit.method == PASSES else None
+    if epochs or not learn_by_fit(twin, log, restart=True):
+        stream = open_passes(twin, log, epochs, restart=True)
+        drive(stream, twin.learning, twin.learning.plan.end, twin.learning.plan.end, [])
     return twin
 
 
@@ -151,9 +158,9 @@ def _trained_on(keys: np.ndarray, trained: np.ndarray) -> np.ndarray:
 
 
 def assess(state: AgentState, data: Transitions) -> Assessment:
-    if not (state.weights.clock["updates"] or state.weights.theta.any()):
+    if state.known_learning and state.known_learning.untrained:
         raise ValueError("The agent has not learnt anything yet")
-    experience = Experience.read(data, state.linear, state.actions)
+    experience = Experience.read(data, state.values.reader, state.actions)
     seen = _trained_on(experience.episode_keys(), state.trained_on)
     if not seen.any():
         return _assess(state, data, experience)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from gq_agent.features.basis import Basis
 from gq_agent.features.bounds import STEPS_TO_TRUST, Reach, better_bounds
-from gq_agent.features.linear import LinearQ
 
 ROWS = 2_048  # enough for a quantile of half a percent
 FIRST_REVIEW = 128  # in updates
@@ -27,49 +27,49 @@ def stride(updates: int) -> int:
     return max(updates // ROWS, 1)
 
 
-class Survey:
+class BoundsTracker:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
         self.rows = np.zeros((ROWS, reach.seen.shape[1]))
         self.due = FIRST_REVIEW
 
     @classmethod
-    def of(cls, linear: LinearQ) -> Survey | None:
+    def of(cls, basis: Basis) -> BoundsTracker | None:
         """None if nothing about the features may change."""
-        reach = linear.encoder.reach
+        reach = basis.encoder.reach
         return cls(reach) if reach and reach.movable.any() else None
 
-    def review(self, linear: LinearQ, theta: np.ndarray, rows: np.ndarray, n_steps: int, wary: bool) -> LinearQ:
-        """`linear` if it suits `rows`; else features that do, with `theta` changed to go with them.
+    def review(self, basis: Basis, theta: np.ndarray, rows: np.ndarray, n_steps: int, wary: bool) -> Basis:
+        """`basis` if it suits `rows`; else features that do, with `theta` changed to go with them.
 
         The rows are a record of `n_steps` steps. `wary` is as for `better_bounds`.
         """
         if n_steps <= STEPS_TO_TRUST:  # else one odd value among the first few would count for good
             self.reach = Reach.unknown(self.reach.movable)
-        encoder, self.reach = linear.encoder, self.reach.including(rows)
+        encoder, self.reach = basis.encoder, self.reach.including(rows)
         wanted = encoder.suited_to(rows, self.reach.movable[0] | self.reach.movable[1], in_order=n_steps <= len(rows))
         if "low" in encoder.arguments:
             bounds = np.array([encoder.arguments["low"], encoder.arguments["high"]])
-            wanted["low"], wanted["high"] = better_bounds(bounds, self.reach, linear.reader.columns, n_steps, wary)
+            wanted["low"], wanted["high"] = better_bounds(bounds, self.reach, basis.reader.columns, n_steps, wary)
         if all(np.array_equal(value, encoder.arguments[name]) for name, value in wanted.items()):
-            return linear
-        changed = LinearQ(linear.reader, encoder.with_arguments(linear.layout.n_actions, **wanted), linear.heads)
+            return basis
+        changed = Basis(basis.reader, encoder.with_arguments(basis.layout.n_actions, **wanted), basis.heads)
         if theta.any():
-            theta[:] = _same_values(linear, changed, theta, rows)
+            theta[:] = _same_values(basis, changed, theta, rows)
         return changed
 
 
-def _anywhere(linear: LinearQ, rows: np.ndarray) -> np.ndarray:
+def _anywhere(basis: Basis, rows: np.ndarray) -> np.ndarray:
     """Observations from all over the features' box, to keep the values where the agent has not been lately."""
-    arguments, rng = linear.encoder.arguments, np.random.default_rng(0)
+    arguments, rng = basis.encoder.arguments, np.random.default_rng(0)
     some = rows[rng.integers(len(rows), size=ROWS)]
     if "low" not in arguments:
         return some
     drawn = rng.uniform(arguments["low"], arguments["high"], some.shape)
-    return np.where(linear.reader.columns.discrete, some, drawn)
+    return np.where(basis.reader.columns.discrete, some, drawn)
 
 
-def _same_values(old: LinearQ, new: LinearQ, theta: np.ndarray, recorded: np.ndarray) -> np.ndarray:
+def _same_values(old: Basis, new: Basis, theta: np.ndarray, recorded: np.ndarray) -> np.ndarray:
     from scipy.sparse.linalg import lsqr
 
     n_actions, anywhere = old.layout.n_actions, _anywhere(new, recorded)

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from gq_agent.exporting.graph import Graph, Tensor
 from gq_agent.features.arrays import TableEncoder, VectorEncoder
+from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.fourier import FourierEncoder
 from gq_agent.features.grid import GridEncoder
-from gq_agent.features.linear import LinearQ
 from gq_agent.features.sharing import SharingEncoder
 from gq_agent.features.subsets import SHIFTS, SubsetEncoder
+from gq_agent.support.onnx_graph import Graph, Tensor
 
 
 def _positions(graph: Graph, rows: Tensor, low: np.ndarray, gain: np.ndarray, top: np.ndarray) -> Tensor:
@@ -61,12 +61,12 @@ def _cosines(graph: Graph, rows: Tensor, encoder: FourierEncoder) -> Tensor:
     return graph("Sin", graph("Add", angles, math.pi / 2))  # onnxruntime long had no Cos of doubles
 
 
-def action_values(graph: Graph, rows: Tensor, linear: LinearQ, weights: np.ndarray) -> Tensor:
-    encoder: Encoder = linear.encoder
+def action_values(graph: Graph, rows: Tensor, basis: Basis, weights: np.ndarray) -> Tensor:
+    encoder: Encoder = basis.encoder
     if isinstance(encoder, SharingEncoder):
         encoder, weights = encoder.folded(weights)
     if isinstance(encoder, TableEncoder):
-        table = linear.values(linear.reader.state_rows(len(encoder.arguments["values"])), weights)
+        table = basis.values(basis.reader.state_rows(len(encoder.arguments["values"])), weights)
         return graph("Gather", table, graph("Squeeze", graph.cast(rows, np.int64), [1]))
     if isinstance(encoder, GridEncoder | SubsetEncoder):
         return graph("Mul", tile_sums(graph, rows, encoder, weights), encoder.layout.scale)

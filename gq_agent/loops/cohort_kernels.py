@@ -1,6 +1,6 @@
 """The kernels that advance a cohort: independent runs of one kind, each with weights and an environment of its own.
 
-Both are made of the moves in `step.py`, so a run gets the numbers that it would get alone. A run that meets a
+Both are made of the moves in `moves.py`, so a run gets the numbers that it would get alone. A run that meets a
 fault keeps it in its `fault` and stands still, while the others go on.
 """
 
@@ -14,25 +14,31 @@ from gq_agent.compiler.abreast import ABREAST, LANES, collect, each_lane, one_la
 from gq_agent.compiler.intrinsics import Scratch, scratch
 from gq_agent.compiler.jit import Compiled, Record, inline, kernel
 from gq_agent.compiler.references import by_reference
-from gq_agent.engine.loops import fused_steps
-from gq_agent.engine.status import status_type
-from gq_agent.engine.step import step_code
-from gq_agent.engine.workspace import ACTOR, Spec, Workspace
+from gq_agent.engine.question import Context, Question
+from gq_agent.engine.status import MEMORY
 from gq_agent.environments.compiled import Simulation, Simulator
 from gq_agent.features.encoder import Tables
+from gq_agent.loops.kernels import fused_steps
+from gq_agent.loops.moves import moves
+from gq_agent.loops.workspace import ACTOR, Spec, Workspace, status_type
 from gq_agent.support.aliases import Native
+
+_UNUSED: Native = None  # a member has no inbox and no rings; in vector lanes, no explorer, usage or trace either
 
 
 def member_type(spec: Spec) -> np.dtype:
     """The small parts of a run's `Workspace`. In vector lanes its weights are among them."""
     parts: list = [
         ("fault", "i8"),
-        ("status", status_type(1), (1,)),
+        ("status", status_type(1, not spec.context.in_lanes)),
         ("actors", ACTOR, (1,)),
+        ("memories", MEMORY, (1,)),
         ("visits", spec.visit_type, (2,)),
     ]
-    if spec.in_lanes:
-        parts.append(("vectors", "f8", (len(spec.rule.vectors), spec.layout.n_weights_if_few)))
+    if spec.context.in_lanes:
+        parts.append(("vectors", "f8", (len(spec.task.rule.vectors), spec.context.layout.n_weights_if_few)))
+    else:
+        parts.append(("explorer_memories", MEMORY, (1,)))
     return np.dtype(parts, align=True)
 
 
@@ -50,40 +56,13 @@ class Shared(NamedTuple):
 
 
 class Arrays(NamedTuple):
-    """The large parts of the runs' `Workspace`s, with a row for each run."""
+    """The large parts of the runs' questions, with a row for each run."""
 
     vectors: np.ndarray
     usage: np.ndarray
-    novelty: np.ndarray
     traces: np.ndarray
     trace_places: np.ndarray
-
-
-@inline
-def _workspace(member: Record, shared: Shared, own: Arrays) -> Workspace:
-    unused: Native = None  # a member has no inbox and no rings
-    return Workspace(
-        member.status,
-        own.vectors,
-        own.usage,
-        own.novelty,
-        shared.tables,
-        shared.fixed,
-        member.actors,
-        member.visits,
-        own.traces,
-        own.trace_places,
-        unused,
-        unused,
-        unused,
-        unused,
-    )
-
-
-@inline
-def _lane_workspace(member: Record, shared: Shared) -> Workspace:
-    unused: Native = None
-    return _workspace(member, shared, Arrays(member.vectors, unused, unused, unused, unused))
+    novelty: np.ndarray
 
 
 @inline
@@ -99,92 +78,93 @@ def in_turn(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compiled
 
     def run(members: np.ndarray, worlds: np.ndarray, shared: Shared, arrays: Arrays, n_steps: int) -> None:
         for number in range(len(members)):
-            member, world = members[number], worlds[number]
-            if not member.fault:
-                own = Arrays(
-                    arrays.vectors[number],
-                    arrays.usage[number],
-                    arrays.novelty[number],
-                    arrays.traces[number],
-                    arrays.trace_places[number],
-                )
-                work = by_reference(_workspace(member, by_reference(shared), own))
-                simulation = by_reference(_simulation(world, by_reference(shared)))
-                member.fault = advance(work, simulation, shared.time_limit, n_steps)
+            member, status = members[number], members[number].status
+            if member.fault:
+                continue
+            usage, traces, places = arrays.usage[number], arrays.traces[number], arrays.trace_places[number]
+            task = Question(status.task, arrays.vectors[number], usage, member.memories[:], traces, places)
+            explorer = Question(
+                status.explorer, arrays.novelty[number], usage, member.explorer_memories[:], traces, places
+            )
+            context = Context(status.clock, shared.tables, member.visits[:], shared.fixed)
+            work = Workspace(status, context, task, explorer, member.actors, _UNUSED, _UNUSED, _UNUSED, _UNUSED)
+            simulation = _simulation(worlds[number], shared)
+            member.fault = advance(by_reference(work), by_reference(simulation), shared.time_limit, n_steps)
 
     return run
 
 
 # What the agents and the environments of `in_lanes` tell each other: a row of `ABREAST` floats for each.
-_ACTION, _REWARD, _TERMINATED, _NEEDS_DETOUR, _ENDED, _MAIL = (row * ABREAST for row in range(6))
+_ACTION, _REWARD, _TERMINATED, _MET_RARE_PATH, _ENDED, _SIGNALS = (row * ABREAST for row in range(6))
 
 
 @inline
-def _any_needs_detour(mail: Scratch, n_vectors: int) -> bool:
+def _any_met_rare_path(signals: Scratch, n_vectors: int) -> bool:
     found = False
     for lane in range(n_vectors * LANES):
-        found |= mail[_NEEDS_DETOUR + lane] != 0
+        found |= signals[_MET_RARE_PATH + lane] != 0
     return found
 
 
-def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, Compiled, Compiled]:
-    """See, act and learn, each as `one_lane` and `each_lane` take it."""
-    n_actions = spec.layout.n_actions
-    commits = spec.rule.needs_next_action
-    moves = step_code(spec)
-    see = moves.see
-    act = moves.act
-    prepare = moves.prepare
-    learn = moves.learn
-    choose_next = moves.choose_next
+def _in_workspace(move: Compiled) -> Compiled:
+    """`move(work, member, lane, shared, signals, option)`, as `one_lane` and `each_lane` call it."""
 
     @inline
-    def begin(member: Record, shared: Shared, in_haste: bool) -> Workspace:
-        # s is always the first visit and s′ the second, so that every lane finds them in the same place.
-        member.actors[0].visit = 0
-        member.status[0].in_haste = in_haste
-        member.status[0].needs_detour = False
-        return _lane_workspace(member, shared)
+    def call(member: Record, lane: int, shared: Shared, signals: Native, option: int) -> bool:
+        status = member.status
+        context = Context(status.clock, shared.tables, member.visits, shared.fixed)
+        task = Question(status.task, member.vectors, _UNUSED, member.memories, _UNUSED, _UNUSED)
+        work = Workspace(status, context, task, _UNUSED, member.actors, _UNUSED, _UNUSED, _UNUSED, _UNUSED)
+        member.actors[0].visit = 0  # s is the first visit and s′ the second, so every lane finds them in one place
+        return move(by_reference(work), member, lane, shared, signals, option)
+
+    return call
+
+
+def _lane_moves(spec: Spec, observe: Compiled) -> tuple[Compiled, ...]:
+    """See, act and learn. Each returns whether to keep what it has changed."""
+    n_actions = spec.context.layout.n_actions
+    commits = spec.task.rule.needs_next_action
+    see, _, act, prepare, choose_next, learn = moves(spec)
 
     @inline
-    def look(member: Record, lane: int, shared: Shared, world: Record, side: int) -> bool:
+    def look(work: Workspace, member: Record, lane: int, shared: Shared, world: Record, side: int) -> bool:
         state, parameters, _, observation = _simulation(world, shared)
         observe(state, parameters, observation)
         member.visits[side].row[0] = observation[0]
-        fault = see(by_reference(_lane_workspace(member, shared)), side, False)
+        fault = see(work, side, False)
         if fault:
             member.fault = fault
         return True
 
     @inline
-    def choose(member: Record, lane: int, shared: Shared, mail: Scratch) -> bool:
-        action = act(by_reference(begin(member, shared, False)), 0, scratch(n_actions))
+    def choose(work: Workspace, member: Record, lane: int, shared: Shared, signals: Scratch, _: int) -> bool:
+        action = act(work, 0, scratch(n_actions))
         member.fault = member.fault or min(action, 0)
-        mail[_ACTION + lane] = np.int32(member.fault or action)  # AVX2 cannot turn 64-bit ones into floats
+        signals[_ACTION + lane] = np.int32(member.fault or action)  # AVX2 cannot turn 64-bit ones into floats
         return True
 
     @inline
-    def improve(member: Record, lane: int, shared: Shared, mail: Scratch, in_haste: bool) -> bool:
-        work = by_reference(begin(member, shared, in_haste))
-        q = scratch(n_actions)
+    def improve(work: Workspace, member: Record, lane: int, shared: Shared, signals: Scratch, together: int) -> bool:
+        status, q = work.task.status, scratch(n_actions)
+        status.skips_rare_paths, status.met_rare_path = together, False
         stopped = member.fault != 0
-        terminated = mail[_TERMINATED + lane] != 0
+        terminated = signals[_TERMINATED + lane] != 0
         truncated = work.actors[0].episode_length + 1 >= shared.time_limit
         fault = choose_next(work, 0, q, terminated) if commits else 0
-        prepare(work, work.visits[0], q)
-        fault = fault or learn(work, 0, q, mail[_REWARD + lane], terminated, truncated)
-        work.status[0].clock.draws += 1
-        last_action = member.visits[0].action[0]  # a policy that holds its action looks for it in the second visit
+        prepare(work.context, work.task, member.visits[0], q)
+        fault = fault or learn(work, 0, q, signals[_REWARD + lane], terminated, truncated)
+        work.context.clock.draws += 1
         member.visits[0] = member.visits[1]
-        member.visits[1].action[0] = last_action
-        if in_haste:
-            needs_detour = (work.status[0].needs_detour != 0) | (fault != 0)
-            mail[_NEEDS_DETOUR + lane] = needs_detour & (not stopped)
-            return not (needs_detour | stopped)
-        member.fault, mail[_ENDED + lane] = fault, (terminated or truncated) and not fault
+        if together:
+            met_rare_path = (status.met_rare_path != 0) | (fault != 0)
+            signals[_MET_RARE_PATH + lane] = met_rare_path & (not stopped)
+            return not (met_rare_path | stopped)
+        member.fault = fault
+        signals[_ENDED + lane] = (terminated or truncated) and not fault
         return True
 
-    return look, choose, improve
+    return tuple(map(_in_workspace, (look, choose, improve)))
 
 
 @kernel
@@ -201,7 +181,7 @@ def in_lanes(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compile
     def run(members: np.ndarray, all_worlds: np.ndarray, whole_shared: Shared, n_steps: int) -> None:
         shared = by_reference(whole_shared)
         room = scratch(room_size)
-        mail = scratch(_MAIL)
+        signals = scratch(_SIGNALS)
         for first in range(0, len(members), ABREAST):
             n_members, worlds = min(len(members) - first, ABREAST), all_worlds[first:]
             n_vectors = (n_members + LANES - 1) // LANES
@@ -210,20 +190,20 @@ def in_lanes(spec: Spec, simulator: Simulator, world_parts: np.dtype) -> Compile
                 spread(room, lane, members[first + number])
                 one_lane(look, members, room, lane, (shared, worlds[number], 0))
             for _step in range(n_steps):
-                each_lane(choose, members, room, n_vectors, (shared, mail))
+                each_lane(choose, members, room, n_vectors, (shared, signals, 0))
                 for lane in range(n_members):
                     state, parameters, rng, _ = _simulation(worlds[np.uint64(lane)], shared)
-                    action = np.int64(mail[_ACTION + lane])
+                    action = np.int64(signals[_ACTION + lane])
                     if action >= 0:
                         reward, terminated = step(state, action, parameters, rng)
-                        mail[_REWARD + lane], mail[_TERMINATED + lane] = reward, bool(terminated)
+                        signals[_REWARD + lane], signals[_TERMINATED + lane] = reward, bool(terminated)
                 for lane in range(n_members):
                     one_lane(look, members, room, lane, (shared, worlds[np.uint64(lane)], 1))
-                each_lane(improve, members, room, n_vectors, (shared, mail, True))
-                for lane in range(n_members if _any_needs_detour(mail, n_vectors) else 0):
-                    if mail[_NEEDS_DETOUR + lane]:
-                        one_lane(improve, members, room, lane, (shared, mail, False))
-                        if mail[_ENDED + lane]:
+                each_lane(improve, members, room, n_vectors, (shared, signals, 1))
+                for lane in range(n_members if _any_met_rare_path(signals, n_vectors) else 0):
+                    if signals[_MET_RARE_PATH + lane]:
+                        one_lane(improve, members, room, lane, (shared, signals, 0))
+                        if signals[_ENDED + lane]:
                             state, parameters, rng, _ = _simulation(worlds[lane], shared)
                             reset(state, parameters, rng)
                             one_lane(look, members, room, lane, (shared, worlds[lane], 0))

@@ -12,9 +12,9 @@ import numpy as np
 from gq_agent.compiler.intrinsics import scratch
 from gq_agent.compiler.jit import Compiled, inline, kernel, once
 from gq_agent.compiler.references import by_reference
-from gq_agent.engine.step import step_code
-from gq_agent.engine.workspace import Spec, Workspace
 from gq_agent.environments.compiled import Simulation, Simulator
+from gq_agent.loops.moves import moves
+from gq_agent.loops.workspace import Spec, Workspace
 
 Index: TypeAlias = np.uint32  # unsigned, so that compiled code need not look for negative indices
 REWARD, TERMINATED, TRUNCATED, IDLE = range(4)  # the rows of `vector_step`'s signals
@@ -24,10 +24,10 @@ WAITING = 2  # a value of IDLE: the actor has no observation to act on either
 @once
 def fused_steps(spec: Spec, simulator: Simulator) -> Compiled:
     """Environment, policy and update together, for a number of steps."""
-    n_actions, width, moves = spec.layout.n_actions, spec.layout.width, step_code(spec)
-    see, act, learn, choose_next = moves.see, moves.act, moves.learn, moves.choose_next
+    n_actions, width = spec.context.layout.n_actions, spec.context.layout.width
+    see, _, act, _, choose_next, learn = moves(spec)
     reset, step, observe = simulator.code()
-    commits = spec.rule.needs_next_action
+    commits = spec.task.rule.needs_next_action
 
     @inline
     def look(work: Workspace, simulation: Simulation, number: Index, terminal: bool) -> int:
@@ -36,12 +36,12 @@ def fused_steps(spec: Spec, simulator: Simulator) -> Compiled:
         for column in range(width):
             values[column] = simulation.observation[column]
         for column in range(width):
-            work.visits[number].row[column] = values[column]
+            work.context.visits[number].row[column] = values[column]
         return see(work, number, terminal)
 
     @inline
     def advance(work: Workspace, simulation: Simulation, time_limit: int, n_steps: int) -> int:
-        clock, actor, q = work.status[0].clock, work.actors[0], scratch(n_actions)
+        clock, actor, q = work.context.clock, work.actors[0], scratch(n_actions)
         state, parameters, rng = simulation.state, simulation.parameters, simulation.rng
         unseen = True
         for _step in range(n_steps):
@@ -81,28 +81,23 @@ def fused(spec: Spec, simulator: Simulator) -> Compiled:
 @kernel
 def first_action(spec: Spec) -> Compiled:
     """The action for the observation in the inbox."""
-    n_actions = spec.layout.n_actions
-    receive = step_code(spec).receive
-    act = step_code(spec).act
+    n_actions = spec.context.layout.n_actions
+    receive, act = moves(spec).receive, moves(spec).act
 
     def run(workspace: Workspace, use_up_draw: bool) -> int:
         work = by_reference(workspace)
         fault = receive(work, work.actors[0].visit, 0, False)
         action = fault if fault else act(work, 0, scratch(n_actions))
-        work.status[0].clock.draws += use_up_draw
+        work.context.clock.draws += use_up_draw
         return action
 
     return run
 
 
 def _learn_from_inbox(spec: Spec) -> Compiled:
-    n_actions = spec.layout.n_actions
-    commits = spec.rule.needs_next_action
-    moves = step_code(spec)
-    receive = moves.receive
-    prepare = moves.prepare
-    learn = moves.learn
-    choose_next = moves.choose_next
+    n_actions = spec.context.layout.n_actions
+    commits = spec.task.rule.needs_next_action
+    _, receive, _, prepare, choose_next, learn = moves(spec)
 
     @inline
     def learn_from_inbox(
@@ -110,12 +105,12 @@ def _learn_from_inbox(spec: Spec) -> Compiled:
     ) -> int:
         """Learn from the outcome of the actor's last action, whose observation is in the inbox's row `source`."""
         q, visit = scratch(n_actions), work.actors[actor].visit
-        fault = receive(work, visit ^ 1, source, terminated)
+        fault = receive(work, np.uint32(visit ^ 1), source, terminated)
         if commits:
             fault = fault or choose_next(work, actor, q, terminated)
-        prepare(work, work.visits[visit], q)
+        prepare(work.context, work.task, work.context.visits[visit], q)
         fault = fault or learn(work, actor, q, reward, terminated, truncated)
-        work.status[0].clock.draws += not fault
+        work.context.clock.draws += not fault
         return fault
 
     return learn_from_inbox
@@ -124,8 +119,8 @@ def _learn_from_inbox(spec: Spec) -> Compiled:
 @kernel
 def single_step(spec: Spec) -> Compiled:
     """Learn from the last action's outcome, which is in the inbox, and return the next action."""
-    n_actions = spec.layout.n_actions
-    act = step_code(spec).act
+    n_actions = spec.context.layout.n_actions
+    act = moves(spec).act
     learn = _learn_from_inbox(spec)
 
     def run(workspace: Workspace, reward: float, terminated: bool, truncated: bool) -> int:
@@ -139,19 +134,19 @@ def single_step(spec: Spec) -> Compiled:
 @kernel
 def given_transition(spec: Spec) -> Compiled:
     """Learn from a transition whose two observations are in the inbox, and whose actions are in `actions`."""
-    n_actions, n_heads, moves = spec.layout.n_actions, len(spec.heads), step_code(spec)
-    receive, prepare, learn = moves.receive, moves.prepare, moves.learn
+    n_actions, n_heads = spec.context.layout.n_actions, len(spec.context.heads)
+    _, receive, _, prepare, _, learn = moves(spec)
 
     def run(workspace: Workspace, actions: np.ndarray, reward: float, terminated: bool, truncated: bool) -> int:
         work, q = by_reference(workspace), scratch(n_actions)
         visit = work.actors[0].visit
         for side in range(2):
-            fault = receive(work, visit ^ side, side, terminated and side == 1)
+            fault = receive(work, np.uint32(visit ^ side), side, terminated and side == 1)
             if fault:
                 return fault
             for head in range(n_heads):
-                work.visits[visit ^ side].action[head] = actions[side * n_heads + head]
-        prepare(work, work.visits[visit], q)
+                work.context.visits[visit ^ side].action[head] = actions[side * n_heads + head]
+        prepare(work.context, work.task, work.context.visits[visit], q)
         return learn(work, 0, q, reward, terminated, truncated)
 
     return run
@@ -164,9 +159,8 @@ def vector_step(spec: Spec) -> Compiled:
     An idle actor made no transition; it only has a new observation. With `delayed_reset`, an actor whose
     episode ended has none yet, and will be idle at the next call.
     """
-    n_actions, n_heads = spec.layout.n_actions, len(spec.heads)
-    receive = step_code(spec).receive
-    act = step_code(spec).act
+    n_actions, n_heads = spec.context.layout.n_actions, len(spec.context.heads)
+    receive, act = moves(spec).receive, moves(spec).act
     learn = _learn_from_inbox(spec)
 
     def run(workspace: Workspace, signals: np.ndarray, delayed_reset: bool, actions: np.ndarray) -> int:
@@ -190,7 +184,7 @@ def vector_step(spec: Spec) -> Compiled:
             if fault:
                 return fault
             for head in range(n_heads):
-                actions[actor, head] = work.visits[visit].action[head]
+                actions[actor, head] = work.context.visits[visit].action[head]
         return 0
 
     return run
@@ -213,20 +207,18 @@ class Log(NamedTuple):
 @kernel
 def logged(spec: Spec, row_types: str) -> Compiled:
     """Learn from logged transitions `start` to `stop`. The logged next action stands in for b(·|s′)."""
-    n_actions = spec.layout.n_actions
-    n_heads = len(spec.heads)
-    width = spec.layout.width
+    n_actions = spec.context.layout.n_actions
+    n_heads = len(spec.context.heads)
+    width = spec.context.layout.width
     masked = spec.masks_supplied
-    behavior_start = spec.row.behavior_start
-    needs_next_action = spec.rule.needs_next_action
-    traced = spec.traced
-    see = step_code(spec).see
-    prepare = step_code(spec).prepare
-    learn = step_code(spec).learn
+    behavior_start = spec.context.row.behavior_start
+    needs_next_action = spec.task.rule.needs_next_action
+    traced = spec.task.traced
+    see, _, _, prepare, _, learn = moves(spec)
 
     @inline
     def look(work: Workspace, number: Index, rows: np.ndarray, masks: np.ndarray, at: Index, terminal: bool) -> int:
-        row = work.visits[number].row
+        row = work.context.visits[number].row
         for column in range(width):
             row[column] = rows[at, column]
         if masked:
@@ -246,8 +238,8 @@ def logged(spec: Spec, row_types: str) -> Compiled:
             fault = fault or look(work, next_visit, log.next_rows, log.next_masks, at, terminated)
             if fault:
                 return fault
-            before = work.visits[actor.visit]
-            after = work.visits[next_visit]
+            before = work.context.visits[actor.visit]
+            after = work.context.visits[next_visit]
             ended = terminated or truncated
             unseen = ended or shuffled
             for head in range(n_heads):
@@ -259,7 +251,7 @@ def logged(spec: Spec, row_types: str) -> Compiled:
                     after.row[behavior_start + action] = 0.0
                 for head in range(n_heads):
                     after.row[behavior_start + after.action[head]] = 1.0
-            prepare(work, before, q)
+            prepare(work.context, work.task, before, q)
             fault = learn(work, 0, q, log.rewards[at], terminated, truncated)
             if fault:
                 return fault

@@ -149,7 +149,7 @@ def _decisions(layout: Layout, heads: tuple[int, ...], sampled: type[Policy] | N
     return run
 
 
-class LinearQ:
+class Basis:
     """An encoder, applied to rows that `reader` made: C-ordered arrays of the layout's width."""
 
     def __init__(self, reader: Reader, encoder: Encoder, heads: tuple[int, ...] | None = None) -> None:
@@ -164,11 +164,11 @@ class LinearQ:
         self._greedy: Compiled | None = None
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return LinearQ, (self.reader, self.encoder, self.heads)
+        return Basis, (self.reader, self.encoder, self.heads)
 
-    def of_state(self) -> LinearQ:
+    def of_state(self) -> Basis:
         """The same features for a single action, which makes them features of the state."""
-        return LinearQ(self.reader, self.encoder.with_arguments(1))
+        return Basis(self.reader, self.encoder.with_arguments(1))
 
     def apply(self, factory: Callable[..., Kernel], rows: np.ndarray, *arguments: object) -> None:
         """Run a kernel that takes (tables, visits, rows, *arguments). Each type of row gets its own compilation."""

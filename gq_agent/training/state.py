@@ -1,0 +1,191 @@
+"""All that an agent knows, apart from its environment and its logs. This is what a saved model holds."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gq_agent.data.coverage import Coverage
+from gq_agent.features.basis import NO_MASKS, Basis
+from gq_agent.features.choice import Observed, choose_features, for_joined
+from gq_agent.features.spaces import raw_space, source_fingerprint
+from gq_agent.policies import Greedy, Policy
+from gq_agent.policies.choice import fixed_probabilities
+from gq_agent.policies.heads import backup_by_heads
+from gq_agent.policies.policy import probabilities
+from gq_agent.rules import Rule
+from gq_agent.settings import Problem, Settings, describe_array, initial_weights, resolve
+from gq_agent.spaces.actions import Actions
+from gq_agent.spaces.observations import is_discrete
+from gq_agent.spaces.schema import Schema
+from gq_agent.support.aliases import Json, Observation, Options
+from gq_agent.training.learning_state import LearningState
+from gq_agent.values import LinearValues, ValueFunction
+from gq_agent.values.value_function import draw
+
+
+def pass_again(what: object, names: list[str]) -> str:
+    return (
+        f"{what} was made with your own code as {' and '.join(names)}, and a saved model holds no code. "
+        f"Pass it again: load(path, {', '.join(f'{name}=...' for name in names)})"
+    )
+
+
+def problem_of(values: ValueFunction | Basis, actions: Actions) -> Problem:
+    basis = values.basis if isinstance(values, LinearValues) else values
+    discrete, n_states = is_discrete(raw_space(values.reader.space)), values.reader.n_states
+    if not isinstance(basis, Basis):
+        return Problem(actions, n_states, discrete)
+    encoder = basis.encoder
+    tabular = discrete and not encoder.wide and bool(np.all(encoder.arguments.get("discrete", True)))
+    return Problem(actions, n_states, tabular, encoder.wide, encoder.can_shift)
+
+
+def first_draws(seed: int) -> list[int]:
+    """Where the random numbers for acting, and for `predict`, start. The seed's own stream is the environment's."""
+    return [each >> 2 for each in np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(2, np.uint64).tolist()]
+
+
+class FitReport(NamedTuple):
+    """How an agent last learnt from logged data."""
+
+    method: str  # "least-squares" or "passes"
+    converged: bool | None  # None for passes, which simply stop
+    iterations: int  # of the fit; or epochs
+    ridges: list[float] | None  # that held-out episodes chose: for what all actions share, then for what each adds
+
+
+@dataclass
+class AgentState:
+    values: ValueFunction
+    actions: Actions
+    settings: Settings
+    seed: int
+    known_learning: LearningState | None  # None for values that cannot be learnt step by step
+    predict_draws: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # a counter of random numbers
+    first_weights: Json = field(default_factory=dict)  # θ₀ and ω₀, described
+    missing: list[str] = field(default_factory=list)  # settings that were code, and were not passed to `load`
+    online: bool = False  # whether it has learnt from anything but logged data
+    # Where observations came from
+    normalized: bool = False  # whether through VecNormalize
+    wrapper: str | None = None  # the fingerprint of a feature wrapper
+    schema: Schema | None = None  # of a table
+    # What logged data showed
+    coverage: Coverage | None = None  # restricts `decide`
+    fit: FitReport | None = None
+    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # the episodes' keys
+
+    @classmethod
+    def new(
+        cls, rule: type[Rule], observed: Observed, actions: Actions, chosen: Options, brought: Options, seed: int
+    ) -> AgentState:
+        """`chosen` holds the user's arguments, and `brought` the environment's."""
+        wrapper, features = source_fingerprint(observed.space), chosen.get("features")
+        if features is None and not wrapper:
+            features = brought.get("state_features" if rule.state_values else "features")
+        basis = choose_features(features, observed, actions.heads, rule.state_values)
+        if (joined := actions.joined()) and (together := for_joined(basis, joined)):
+            basis, actions = together, joined
+        settings = resolve(rule, chosen, brought, problem_of(basis, actions))
+        learning = LearningState(basis, settings)
+        state = cls(learning.values, actions, settings, seed, learning, normalized=observed.normalized, wrapper=wrapper)
+        for name in ("theta", "omega"):
+            if name in rule.vectors:
+                key = f"{name}0"
+                first = initial_weights(key, chosen.get(key), brought.get(key), basis.encoder.n_weights)
+                if np.any(first):  # zeros take memory only where they are written
+                    learning.task.assign(name, first)
+                state.first_weights[key] = describe_array(np.asarray(first))
+        state.seed_streams()
+        return state
+
+    @property
+    def learning(self) -> LearningState:
+        if self.known_learning is None:
+            raise ValueError(f"These values are {self.values.kind}, which has no weights to learn step by step")
+        return self.known_learning
+
+    def adopt(self, values: ValueFunction) -> None:
+        """Predict by `values` from now on. If they are linear, learning can go on from them."""
+        if not isinstance(values, LinearValues):
+            self.values, self.known_learning = values, None
+            return
+        learning = self.known_learning or LearningState(values.basis, self.settings)
+        if values.basis is not learning.basis:
+            learning.use_basis(values.basis)
+        learning.task.assign("theta", values.theta)
+        learning.task.allow_present_values(values.basis.encoder)
+        self.values, self.known_learning = learning.values, learning
+
+    def seed_streams(self) -> None:
+        acting, self.predict_draws[0] = first_draws(self.seed)
+        if self.known_learning:
+            self.known_learning.clock["draws"] = acting
+
+    def reseeded(self, seed: int) -> AgentState:
+        """A copy of a state that has not learnt yet, with another seed."""
+        learning, draws = self.learning.copy(), self.predict_draws.copy()
+        twin = replace(self, values=learning.values, known_learning=learning, seed=seed, predict_draws=draws)
+        twin.seed_streams()
+        return twin
+
+    def require_code(self, *names: str) -> None:
+        """Refuse to go on if any of these settings, or of all, was the user's code and has not been passed again."""
+        if missing := [name for name in self.missing if name in names or not names]:
+            raise ValueError(pass_again("This model", missing))
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """A stream that depends on the seed and on how much has been learnt, and disturbs no other."""
+        key = purpose, int(self.learning.clock["draws"])
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+    def describe(self) -> Json:
+        """The settings in force, with the defaults filled in."""
+        described = {"algorithm": self.settings.rule.name} | self.values.describe()
+        if actions := self.actions.describe():
+            described["actions"] = actions
+        return described | self.settings.describe() | self.first_weights | {"seed": self.seed}
+
+    def go_online(self) -> None:
+        """Exploring means trying the actions that logged data did not."""
+        if self.coverage and self.coverage.report and self.coverage.report.share < 1:
+            warnings.warn(
+                "Learning online lifts the restriction to logged actions; the others are untrained", stacklevel=4
+            )
+        self.online, self.coverage = True, None
+
+    def allowed(self, observations: Observation, rows: np.ndarray, action_masks: object = None) -> np.ndarray:
+        """For each row, the actions that `action_masks`, the environment's model and the logged data all allow."""
+        reader = self.values.reader
+        masks = NO_MASKS if action_masks is None else self.actions.masks(action_masks, len(rows))
+        if (by_state := self.settings.allowed) is not None:
+            of_states = by_state[reader.state_numbers(rows)]
+            masks = masks & of_states if len(masks) else of_states
+        if len(masks) and not masks.any(axis=1).all():
+            raise ValueError("action_masks allows no action")
+        if self.coverage:
+            cells = self.coverage.rows(observations, reader, rows)
+            masks, _ = self.coverage.masks(cells, masks if len(masks) else None)
+            if behavior := self.coverage.behavior_model:
+                judged = self.values.action_values(rows) - behavior.caution * behavior.rarity(cells)
+                masks = backup_by_heads(Greedy(), np.where(masks, judged, -np.inf), self.actions.heads)[1] > 0
+        return masks
+
+    def decide(
+        self, observations: Observation, rows: np.ndarray, deterministic: bool = True, action_masks: object = None
+    ) -> np.ndarray:
+        """The choices, of shape (n, heads), for observations and the rows that were read from them."""
+        restricted = action_masks is not None or self.coverage or self.settings.allowed is not None
+        masks = self.allowed(observations, rows, action_masks) if restricted else NO_MASKS
+        if deterministic:
+            return self.values.choose(rows, masks, None, self.predict_draws)
+        self.require_code("target_policy")
+        target = self.settings.target_policy
+        if isinstance(target, Policy):
+            return self.values.choose(rows, masks, target, self.predict_draws)
+        chances = fixed_probabilities(target, self.values.reader, observations, rows, self.actions.count)
+        chances = probabilities(chances, np.where(masks, 0.0, -np.inf) if len(masks) else 0.0 * chances)
+        return draw(chances, self.predict_draws)[:, None]

@@ -1,0 +1,53 @@
+"""Settings are complete: how one came by its value makes no difference."""
+
+import numpy as np
+import pytest
+from helpers import logged
+
+from gq_agent import Agent
+
+CAR = "gq/MountainCar-v0"
+
+
+@pytest.fixture(scope="module")
+def data():
+    return logged(CAR, 2_000)
+
+
+@pytest.mark.parametrize("epochs", [None, 2])
+def test_typing_the_defaults_changes_nothing_offline(data, epochs):
+    first = Agent(CAR, seed=0)
+    typed = {name: first.settings[name] for name in ("alpha", "trace_decay", "offline_trace_decay", "theta0")}
+    second = Agent(CAR, "tiles", choose_features=True, seed=0, **typed)
+    assert second.settings == first.settings
+    np.testing.assert_array_equal(second.learn_offline(data, epochs).theta, first.learn_offline(data, epochs).theta)
+
+
+def test_learning_offline_leaves_the_online_trace_as_it_was(data):
+    assert Agent(CAR).learn_offline(data, 1).settings["trace_decay"] == 0.8
+
+
+def test_choose_features_says_whether_a_fit_may_take_simpler_ones(data):
+    n_weights = len(Agent(CAR).theta)
+    assert len(Agent(CAR).learn_offline(data).theta) < n_weights
+    assert len(Agent(CAR, choose_features=False).learn_offline(data).theta) == n_weights
+
+
+def test_offline_trace_decay_is_the_trace_of_passes(data):
+    apart = Agent(CAR, alpha=0.1, trace_decay=0.9, offline_trace_decay=0.5).learn_offline(data, 1)
+    same = Agent(CAR, alpha=0.1, trace_decay=0.5).learn_offline(data, 1)
+    np.testing.assert_array_equal(apart.theta, same.theta)
+    assert not np.allclose(apart.theta, Agent(CAR, alpha=0.1).learn_offline(data, 1).theta)
+
+
+@pytest.mark.parametrize("given", [{}, {"alpha": "adaptive:1:0:1", "centering": True}])
+def test_a_setting_at_its_default_follows_a_change_on_loading(given):
+    Agent("Garnet", seed=0, **given).save("model")
+    assert Agent.load("model", textbook=True).settings == Agent("Garnet", textbook=True, seed=0).settings
+
+
+def test_any_other_setting_stays_on_loading():
+    Agent("Garnet", alpha="adaptive:0.3", behavior_policy="explorer:0.4").save("model")
+    settings = Agent.load("model", textbook=True).settings
+    assert settings["alpha"] == "adaptive:0.3:0:1"
+    assert settings["behavior_policy"] == "explorer:0.4"
