@@ -102,7 +102,8 @@ def sweep(name, seeds, steps, settings):
     def run():
         with tempfile.TemporaryDirectory() as folder:
             summary = gq_agent.sweep(name, seeds=seeds, steps=steps, logdir=folder, workers=1, **settings).summary
-        assert summary["new_runs"] == seeds and not summary["failed"] + summary["diverged"]
+        assert summary["new_runs"] == seeds
+        assert not summary["failed"] + summary["diverged"]
 
     run()
     return run, seeds * steps

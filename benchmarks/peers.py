@@ -16,7 +16,8 @@ def _timed_jax(run, n_runs, n_steps):
     keys = jax.random.split(jax.random.key(0), n_runs)
     compiled, argument = (jax.jit(jax.vmap(run)), keys) if n_runs > 1 else (jax.jit(run), keys[0])
     theta = jax.block_until_ready(compiled(argument))
-    assert np.isfinite(theta).all() and theta.dtype == np.float64
+    assert np.isfinite(theta).all()
+    assert theta.dtype == np.float64
     return lambda: jax.block_until_ready(compiled(argument)), n_runs * n_steps
 
 

@@ -66,7 +66,7 @@ class Problem(NamedTuple):
     n_states: int | None  # if an observation is a state's number
     tabular: bool  # whether the observations are discrete, before any feature wrapper, and the features take them so
     wide: bool = False  # as for an `Encoder`
-    can_shift: bool = False  # likewise
+    can_shift: bool = True  # likewise
 
 
 @dataclass(frozen=True)

@@ -217,7 +217,7 @@ class Agent(BaseAgent):
         name = self._open_log(tb_log_name, reset_num_timesteps)
         if method == FIT and (fit := learn_by_fit(state, log, reset_num_timesteps)):
             self._record_coverage()
-            self._log_point(lambda: measure_fit(fit, state.settings))
+            self._log_point(lambda: measure_fit(fit, state.learning))
             callbacks.on_pause()
         else:
             stream = open_passes(state, log, epochs, reset_num_timesteps)

@@ -61,7 +61,7 @@ def _rule_caller(spec: QuestionSpec, revisiting: bool) -> Compiled:
         overflowed[0] = 0.0
         vectors = numbered(make_vector, (question, overflowed), n_vectors)
         numbers = numbered(read_number, (step.phi.context, question), n_numbers)
-        delta = update(*((step,) + vectors + numbers))  # noqa: RUF005  (numba unpacks only one tuple)
+        delta = float(update(*((step,) + vectors + numbers)))  # noqa: RUF005  (numba unpacks only one tuple)
         if may_project and rarely(question.status.settings.radius < math.inf):
             for number in projected:
                 vectors[number].project(question.status.settings.radius)

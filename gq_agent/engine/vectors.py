@@ -265,7 +265,9 @@ def _vector_type(layout: Layout, in_lanes: bool, may_be_scaled: bool) -> type:
             weights, stored = question.vectors[number], self.question.vectors[self.number]
             amount *= self.factor()
             for index in range(known_size or len(stored)):
-                stepped = not in_lanes and question.status.settings.stepped[number]
-                weights[index] += amount * stored[index] * (own_share(question.usage, index) if stepped else 1.0)
+                share = 1.0
+                if not in_lanes and question.status.settings.stepped[number]:
+                    share = own_share(question.usage, index)
+                weights[index] += amount * stored[index] * share
 
     return Vector

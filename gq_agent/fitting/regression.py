@@ -147,7 +147,8 @@ class Regression:
         mean = 0.0 if self._flat is None else total / self.counts.sum()
         by_action, theta = encoder.by_feature(moments - mean * self._totals), np.zeros(encoder.n_weights)
         weights = encoder.by_feature(theta)
-        assert by_action is not None and weights is not None
+        assert by_action is not None
+        assert weights is not None
         shared = self._shared(ridges.shared)(by_action[:, : basis.heads[0]].sum(axis=1))
         for action, (gram, solve) in enumerate(zip(self._grams, self._by_action(ridges.by_action), strict=True)):
             weights[:, action] = shared + len(basis.heads) * solve(by_action[:, action] - gram @ shared)

@@ -16,7 +16,8 @@ from gq_agent.rules.greedy_gq import GreedyGQ
 from gq_agent.rules.q_learning import QLearning
 from gq_agent.settings import Settings
 from gq_agent.support import checks
-from gq_agent.training.diagnostics import SampleErrors
+from gq_agent.training.diagnostics import SampleErrors, omega_of
+from gq_agent.training.learning_state import LearningState
 from gq_agent.training.state import AgentState, FitReport
 
 PASSES = "passes"
@@ -66,13 +67,13 @@ def learn_by_fit(state: AgentState, log: Log, restart: bool) -> Fit | None:
     return found
 
 
-def measure_fit(found: Fit, settings: Settings) -> dict[str, float]:
+def measure_fit(found: Fit, learning: LearningState) -> dict[str, float]:
     """What to log of it, by tag."""
-    measured = found.values.measurements()
+    measured, settings = found.values.measurements(), learning.settings
     if isinstance(settings.target_policy, Policy):
         sample = found.experience.part(np.random.default_rng(0).integers(len(found.experience), size=_SAMPLE_ROWS))
         errors = SampleErrors.of(found.values, sample, settings.target_policy, settings.gamma, np.ones(len(sample)))
-        measured |= {"train/td_error": float(np.abs(errors.now).mean()), "estimate/J": errors.objective(errors.now)}
+        measured |= {"train/td_error": float(np.abs(errors.now).mean())} | errors.measure(omega_of(learning))
     return measured
 
 

@@ -41,7 +41,7 @@ def exact_objective(env: AnyEnv | None, state: AgentState) -> Objective | None:
     )
 
 
-def _omega(learning: LearningState) -> np.ndarray | None:
+def omega_of(learning: LearningState) -> np.ndarray | None:
     return learning.task.vector("omega") if "omega" in learning.task.names else None
 
 
@@ -56,7 +56,7 @@ class Exact:
         pass
 
     def measure(self) -> dict[str, float]:
-        learning, omega = self._learning, _omega(self._learning)
+        learning, omega = self._learning, omega_of(self._learning)
         omegas = None if omega is None else omega[None]
         measured = self._objective.measure(learning.task.theta[None], omegas, learning.exploration)
         return {f"exact/{name}": float(values[0]) for name, values in measured.items()}
@@ -92,6 +92,14 @@ class SampleErrors(NamedTuple):
 
     def objective(self, errors: np.ndarray) -> float:
         return float(self.projection.objective(errors)[0][0])
+
+    def measure(self, omega: np.ndarray | None) -> dict[str, float]:
+        measured = {"estimate/J": self.objective(self.now)}
+        if omega is not None:
+            measured["estimate/tracking_error"] = float(
+                self.projection.tracking_error(self.now, omega[self.used, None])[0]
+            )
+        return measured
 
 
 class Estimate:
@@ -138,13 +146,8 @@ class Estimate:
         return SampleErrors.of(values, sample, target, settings.gamma, ratios)
 
     def measure(self) -> dict[str, float]:
-        if (errors := self._errors()) is None:
-            return {}
-        measured = {"estimate/J": errors.objective(errors.now)}
-        if (omega := _omega(self._learning)) is not None:
-            tracking_error = errors.projection.tracking_error(errors.now, omega[errors.used, None])
-            measured["estimate/tracking_error"] = float(tracking_error[0])
-        return measured
+        errors = self._errors()
+        return errors.measure(omega_of(self._learning)) if errors else {}
 
     def unexplained(self) -> float | None:
         """As `Exact`'s, but None unless the sample is large enough beside its features for noise not to decide."""

@@ -105,7 +105,7 @@ class AgentState:
     @property
     def learning(self) -> LearningState:
         if self.known_learning is None:
-            raise ValueError(f"These values are {self.values.kind}, which has no weights to learn step by step")
+            raise ValueError(f"This agent has {self.values.kind} values, which have no weights to learn step by step")
         return self.known_learning
 
     def adopt(self, values: ValueFunction) -> None:

@@ -1,4 +1,7 @@
-"""Whatever comes in ends in a result or a clear error: never a crash, or a weight that is not finite."""
+"""Whatever comes in ends in a result or a clear error: never a crash, or a weight that is not finite.
+
+Each test also has examples that are valid, and those must succeed. `test_valid_input.py` checks the values.
+"""
 
 import contextlib
 import functools
@@ -10,14 +13,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import ROOT, logged
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from gq_agent import Agent, DivergenceError, FiniteMDP, GreedyGQAgent, Objective, Tiles, Transitions, make_env
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Learning online")
-ENVS = st.sampled_from(["MDP3", "gq/MountainCar-v0", "FrozenLake-v1", "Blackjack-v1"])
+NAMES = ["MDP3", "gq/MountainCar-v0", "FrozenLake-v1", "Blackjack-v1"]
+ENVS = st.sampled_from(NAMES)
 NUMBERS = st.one_of(st.integers(-3, 6), st.integers(), st.floats(), st.booleans(), st.just(10**400))
 PLAIN = st.recursive(
     NUMBERS | st.none() | st.text(max_size=4),
@@ -29,33 +33,41 @@ ARRAYS = arrays.arrays(
     arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4),
 )
 ANYTHING = st.one_of(PLAIN, ARRAYS, ARRAYS.map(np.transpose), st.lists(NUMBERS, max_size=4).map(tuple))
-clear_errors = functools.partial(contextlib.suppress, ValueError, TypeError, DivergenceError)
+NOT_KNOWN_VALID = st.just(False)
+
+
+def clear_errors(valid):
+    return contextlib.nullcontext() if valid else contextlib.suppress(ValueError, TypeError, DivergenceError)
 
 
 def sound(agent):
     return np.isfinite(agent.theta).all() and np.isfinite(agent.omega).all()
 
 
-@given(ENVS, ANYTHING, st.none() | ANYTHING, st.booleans())
-def test_predict(name, observation, mask, deterministic):
+@given(ENVS, ANYTHING, st.none() | ANYTHING, st.booleans(), NOT_KNOWN_VALID)
+@example("MDP3", 3, [0, 1], False, True)
+@example("Blackjack-v1", (20, 4, 0), None, True, True)
+def test_predict(name, observation, mask, deterministic, valid):
     agent = GreedyGQAgent(name)
-    with clear_errors():
+    with clear_errors(valid):
         assert np.isin(
             agent.predict(observation, deterministic=deterministic, action_masks=mask)[0], range(agent.action_space.n)
         ).all()
-    with clear_errors():
+    with clear_errors(valid):
         assert np.isfinite(agent.q_values(observation)).all()
-    with clear_errors():
+    with clear_errors(valid):
         assert agent.act(observation, mask) in agent.action_space
 
 
-@given(ENVS, st.integers(0, 7), ANYTHING)
-def test_update(name, position, value):
+@given(ENVS, st.integers(0, 7), ANYTHING, NOT_KNOWN_VALID)
+@example("MDP3", 2, np.float32(-3), True)
+@example("gq/MountainCar-v0", 3, [0.1, 0], True)
+def test_update(name, position, value, valid):
     agent = GreedyGQAgent(name)
     observation = agent.env.reset(seed=0)[0]
     step = [observation, 0, 1.0, observation, False, False, None, None]
     step[position] = value
-    with clear_errors():
+    with clear_errors(valid):
         agent.update(*step)
     assert sound(agent)
 
@@ -78,45 +90,53 @@ def test_update(name, position, value):
         ]
     ),
     ANYTHING,
+    NOT_KNOWN_VALID,
 )
-def test_settings(name, value):
-    with clear_errors():
+@example("gamma", 1, True)
+@example("theta0", [1, 2], True)
+def test_settings(name, value, valid):
+    with clear_errors(valid):
         assert sound(GreedyGQAgent("MDP3", **{name: value}).learn(20))
 
 
-@given(st.sampled_from(["n_tiles", "low", "high"]), ANYTHING)
-def test_tiles(name, value):
-    with clear_errors():
+@given(st.sampled_from(["n_tiles", "low", "high"]), ANYTHING, NOT_KNOWN_VALID)
+@example("n_tiles", [3, 5], True)
+@example("low", -2, True)
+def test_tiles(name, value, valid):
+    with clear_errors(valid):
         assert sound(GreedyGQAgent("gq/MountainCar-v0", Tiles(**{name: value})).learn(20))
 
 
-@given(st.integers(0, 5), ANYTHING)
-def test_logged_data(position, value):
+@given(st.integers(0, 5), ANYTHING, NOT_KNOWN_VALID)
+@example(2, np.array([3, 4], "u1"), True)
+def test_logged_data(position, value, valid):
     columns = [[0, 1], [0, 1], [1.0, 0.0], [1, 2], [0, 0], [0, 1]]
     columns[position] = value
     agent = GreedyGQAgent("MDP3")
-    with clear_errors():
+    with clear_errors(valid):
         agent.learn_offline(Transitions(*columns), 2)
     assert sound(agent)
 
 
-@given(st.integers(0, 3), ANYTHING)
-def test_models_and_objectives(position, value):
+@given(st.integers(0, 3), ANYTHING, NOT_KNOWN_VALID)
+@example(2, [0.25, 0.75], True)
+def test_models_and_objectives(position, value, valid):
     arguments = [np.full((2, 2, 2), 0.5), np.ones((2, 2)), None, ()]
     arguments[position] = value
-    with clear_errors():
+    with clear_errors(valid):
         assert sound(GreedyGQAgent(FiniteMDP(*arguments)).learn(20))
-    with clear_errors():
+    with clear_errors(valid):
         assert Objective(make_env("MDP3").unwrapped.mdp).value(value) >= 0
 
 
-@given(st.sampled_from(["MDP3", "gq/Acrobot-v1"]), ANYTHING)
-def test_environments(name, value):
+@given(st.sampled_from(["MDP3", "gq/Acrobot-v1"]), ANYTHING, NOT_KNOWN_VALID)
+@example("MDP3", 1, True)
+def test_environments(name, value, valid):
     env = make_env(name).unwrapped
     env.reset(seed=0)
-    with clear_errors():
+    with clear_errors(valid):
         assert env.step(value)[0] in env.observation_space
-    with clear_errors():
+    with clear_errors(valid):
         env.state = value
     assert name != "MDP3" or env.step(0)[0] in env.observation_space
 
@@ -138,6 +158,11 @@ def use(data, name):
         assert sound(agent)
         return agent
     return None
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_undamaged_model_is_used(name):
+    assert use(saved(name), name).num_timesteps == 70
 
 
 @given(ENVS, st.data())
@@ -176,7 +201,8 @@ def test_a_model_with_a_wrong_entry(name, data):
 
 @given(st.data())
 def test_an_edited_mdp_file(data):
-    words = (ROOT / "examples" / "theta_to_2theta.toml").read_text(encoding="utf-8").partition("to 0.")[2].split(" ")
+    original = (ROOT / "examples" / "theta_to_2theta.toml").read_text(encoding="utf-8").partition("to 0.")[2].split(" ")
+    words = list(original)
     edits = st.sampled_from(
         ["", "[]", "{}", "[[]]", '"*"', "-1", "nan", "1e999", "true", "2020-01-01", '"1/0"', '"x"', "[1,2]", "9" * 30]
     ) | st.sampled_from(words)
@@ -185,9 +211,10 @@ def test_an_edited_mdp_file(data):
         | st.integers(0, len(words) - 1)
     )
     tail = "," if words[place].endswith(",") else "\n" + words[place].partition("\n")[2] if "\n" in words[place] else ""
-    words[place] = data.draw(edits) + tail
+    words[place] = data.draw(st.just(words[place]) | edits.map(lambda edit: edit + tail))
+    unchanged = words == original
     Path("edited.toml").write_text(" ".join(words), encoding="utf-8")
-    with contextlib.suppress(ValueError, DivergenceError):
+    with contextlib.nullcontext() if unchanged else contextlib.suppress(ValueError, DivergenceError):
         assert sound(GreedyGQAgent("edited.toml").learn(20))
 
 

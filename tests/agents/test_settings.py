@@ -1,17 +1,22 @@
 """Settings are complete: how one came by its value makes no difference."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from helpers import logged
 
-from gq_agent import Agent
+from gq_agent import Agent, Transitions
 
 CAR = "gq/MountainCar-v0"
 
 
 @pytest.fixture(scope="module")
 def data():
-    return logged(CAR, 2_000)
+    """With rewards that differ, so that there is something to learn."""
+    log = logged(CAR, 2_000)
+    rewards = log.observations[:, 0] + np.random.default_rng(0).normal(size=len(log))
+    return dataclasses.replace(log, rewards=rewards)
 
 
 @pytest.mark.parametrize("epochs", [None, 2])
@@ -27,10 +32,12 @@ def test_learning_offline_leaves_the_online_trace_as_it_was(data):
     assert Agent(CAR).learn_offline(data, 1).settings["trace_decay"] == 0.8
 
 
-def test_choose_features_says_whether_a_fit_may_take_simpler_ones(data):
-    n_weights = len(Agent(CAR).theta)
-    assert len(Agent(CAR).learn_offline(data).theta) < n_weights
-    assert len(Agent(CAR, choose_features=False).learn_offline(data).theta) == n_weights
+def test_choose_features_says_whether_a_fit_may_take_simpler_ones():
+    rng = np.random.default_rng(0)
+    states, actions = rng.random((2_000, 4)), rng.integers(2, size=2_000)
+    data = Transitions(states, actions, states[:, 0] * actions, states, np.ones(2_000, bool))
+    assert len(Agent().learn_offline(data).theta) < 5_000
+    assert len(Agent(choose_features=False).learn_offline(data).theta) == 16 * 7**4 * 2
 
 
 def test_offline_trace_decay_is_the_trace_of_passes(data):

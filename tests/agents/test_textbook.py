@@ -13,8 +13,10 @@ def test_textbook_turns_every_aid_off():
     settings = GreedyGQAgent("gq/MountainCar-v0", "subsets", textbook=True).settings
     assert settings["alpha"] == "normalized:0.5:0:1"
     assert settings["behavior_policy"].startswith("epsilon-greedy")
-    assert (settings["beta"], settings["regularization"]) == ("times-alpha:0.1", 0)
-    assert (settings["centering"], settings["replay"]) == (False, 0)
+    assert settings["beta"] == "times-alpha:0.1"
+    assert settings["regularization"] == 0
+    assert settings["centering"] is False
+    assert settings["replay"] == 0
 
 
 def test_textbook_greedy_gq_is_algorithm_1():

@@ -29,11 +29,10 @@ def test_the_main_job_needs_no_torch():
     assert not {"torch", "stable_baselines3"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     folder = Path("logs/MDP3_greedy-gq_1")
     curve = scalars(folder)["exact/J"]
-    assert curve[100_000] < curve[0] / 10 and GreedyGQAgent.load(folder / "model.zip").num_timesteps == 100_000
-    assert (
-        json.loads((folder / "settings.json").read_text())["gamma"] == 0.95
-        and np.asarray(Image.open(folder / "curves.png")).std() > 10
-    )
+    assert curve[100_000] < curve[0] / 10
+    assert GreedyGQAgent.load(folder / "model.zip").num_timesteps == 100_000
+    assert json.loads((folder / "settings.json").read_text())["gamma"] == 0.95
+    assert np.asarray(Image.open(folder / "curves.png")).std() > 10
 
 
 def test_help_loads_neither_numba_nor_gymnasium():
@@ -43,7 +42,9 @@ def test_help_loads_neither_numba_nor_gymnasium():
         text=True,
         check=True,
     )
-    assert "--trace-decay" in done.stdout and "numba" not in done.stderr and "gymnasium" not in done.stderr
+    assert "--trace-decay" in done.stdout
+    assert "numba" not in done.stderr
+    assert "gymnasium" not in done.stderr
 
 
 def test_every_setting_reaches_the_agent(cli):
@@ -77,12 +78,10 @@ def test_every_setting_reaches_the_agent(cli):
 def test_divergence_is_a_result(cli, arguments):
     status, out, _ = cli("train", *arguments.split(), "--seed", 0)
     (folder,) = Path("logs").iterdir()
-    assert (
-        status == 0
-        and "Diverged" in out
-        and max(scalars(folder)["train/theta_norm"].values()) > 1e6
-        and (folder / "curves.png").exists()
-    )
+    assert status == 0
+    assert "Diverged" in out
+    assert max(scalars(folder)["train/theta_norm"].values()) > 1e6
+    assert (folder / "curves.png").exists()
 
 
 @pytest.mark.parametrize(
@@ -112,13 +111,19 @@ def test_divergence_is_a_result(cli, arguments):
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(cli, arguments, word):
     status, out, error = cli(*arguments.split())
-    assert status and not out and word in error and error.count("\n") == 1 and not Path("logs").exists()
+    assert status
+    assert not out
+    assert word in error
+    assert error.count("\n") == 1
+    assert not Path("logs").exists()
 
 
 def test_an_unwritable_log_folder(cli):
     Path("logs").write_text("a file")
     status, _, error = cli("train", "--env", "MDP3")
-    assert status == 1 and "logs" in error and Path("logs").read_text() == "a file"
+    assert status == 1
+    assert "logs" in error
+    assert Path("logs").read_text() == "a file"
 
 
 def test_runs_started_together_get_their_own_folders():
@@ -138,8 +143,10 @@ def test_a_full_disk_loses_no_earlier_model(cli):
     done = subprocess.run(
         [*TRAIN, "--resume", folder, "--steps", "1000"], preexec_fn=limit, capture_output=True, text=True
     )
-    assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert (folder / "model.zip").read_bytes() == earlier and not list(folder.glob(".*"))
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    assert (folder / "model.zip").read_bytes() == earlier
+    assert not list(folder.glob(".*"))
 
 
 sends_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send a process these signals")
@@ -185,7 +192,8 @@ def test_a_signal_interrupts_an_environment_that_hangs():
             return self.env.step(action)
 
     summary = train(Hanging(make_env("MDP3")))
-    assert summary["status"] == "interrupted" and GreedyGQAgent.load(summary["model"]).num_timesteps == 9
+    assert summary["status"] == "interrupted"
+    assert GreedyGQAgent.load(summary["model"]).num_timesteps == 9
 
 
 def test_a_file_works_in_every_command_and_its_run_outlives_it(cli, examples):
@@ -196,27 +204,34 @@ def test_a_file_works_in_every_command_and_its_run_outlives_it(cli, examples):
     Path("my.toml").unlink()
     assert cli("train", "--resume", Path(folder).name, "--steps", 1000, "--json")[1]["steps"] == 101_000
     summary = cli("evaluate", folder, "--gif", "run.gif", "--json")[1]
-    assert summary["policy"]["worn"] == "replace" and summary["regret"] == 0 and Image.open("run.gif").n_frames > 10
+    assert summary["policy"]["worn"] == "replace"
+    assert summary["regret"] == 0
+    assert Image.open("run.gif").n_frames > 10
 
 
 def test_evaluate_draws_and_records(cli):
     folder = cli("train", "--env", "gq/MountainCar-v0", "--steps", 200_000, "--seed", 0, "--json")[1]["folder"]
     summary = cli("evaluate", folder, "--env", "MountainCar-v0", "--gif", "car.gif", "--json")[1]
     assert -115 < summary["return"]["low"] < summary["return"]["mean"] < summary["return"]["high"] < -90
-    assert Image.open("car.gif").n_frames > 50 and Image.open(summary["picture"]).width > 500
+    assert Image.open("car.gif").n_frames > 50
+    assert Image.open(summary["picture"]).width > 500
 
 
 def test_evaluating_a_policy_that_never_ends_is_cut(cli):
     folder = cli("train", "--env", "CliffWalking-v1", "--steps", 1, "--json")[1]["folder"]
     status, out, _ = cli("evaluate", folder, "--episodes", 2)
-    assert status == 0 and "2 episodes did not end and were cut" in out and Path(folder, "policy.png").exists()
+    assert status == 0
+    assert "2 episodes did not end and were cut" in out
+    assert Path(folder, "policy.png").exists()
 
 
 def test_a_runs_settings_cannot_import_a_module(cli):
     folder = Path(cli("train", "--env", "MDP3", "--steps", 1, "--json")[1]["folder"])
     (folder / "settings.json").write_text('{"env": "this:MDP3"}')
     status, _, error = cli("evaluate", folder)
-    assert status == 1 and "imports a module" in error and "this" not in sys.modules
+    assert status == 1
+    assert "imports a module" in error
+    assert "this" not in sys.modules
 
 
 def test_resuming_keeps_the_environment_and_the_earlier_model(cli):
@@ -227,8 +242,10 @@ def test_resuming_keeps_the_environment_and_the_earlier_model(cli):
     with RunFolder(folder).locked():
         assert "being trained already" in cli("train", "--resume", folder)[2]
     resumed = cli("train", "--resume", folder, "--env", "FrozenLake-v1", "--steps", 2000, "--alpha", 50, "--json")[1]
-    assert resumed["diverged"] and resumed["settings"]["env_options"] == first["settings"]["env_options"]
-    assert resumed["settings"]["theta0"] == 0.5 and "diverged" in cli("evaluate", folder)[1]
+    assert resumed["diverged"]
+    assert resumed["settings"]["env_options"] == first["settings"]["env_options"]
+    assert resumed["settings"]["theta0"] == 0.5
+    assert "diverged" in cli("evaluate", folder)[1]
     assert (GreedyGQAgent.load(folder / "model_2000_steps.zip").theta == theta).all()
     other = cli("train", "--env", "MDP3", "--steps", 10, "--json")[1]["folder"]
     assert "keeps its environment" in cli("train", "--resume", other, "--env", "MDP4")[2]

@@ -27,9 +27,11 @@ def test_a_better_policy_is_found_valued_and_called_better():
     report, truth = evaluate_offline(agent, data_of(simulator, 4_000, 1.0, 1)), true_value(simulator, agent)
     logging = simulator.value(simulator.logging(1.0))
     assert truth - logging > 0.7 * (simulator.value(simulator.best) - logging)
-    assert (report.value, report.logged_value) == (pytest.approx(truth, rel=0.1), pytest.approx(logging, rel=0.05))
+    assert report.value == pytest.approx(truth, rel=0.1)
+    assert report.logged_value == pytest.approx(logging, rel=0.05)
     assert report.interval[0] < truth < report.interval[1]
-    assert (report.verdict, report.note) == ("better", None)
+    assert report.verdict == "better"
+    assert report.note is None
 
 
 @pytest.mark.parametrize("time_limit", [-1, 3])
@@ -58,14 +60,16 @@ def test_training_rows_do_not_flatter_a_policy_that_fitted_noise():
 def test_episodes_that_trained_it_are_left_out_of_a_larger_log():
     data = bandit(0, size=2_000)
     report = evaluate_offline(GreedyGQAgent().learn_offline(data.part(np.arange(2_000) % 4 == 0)), data)
-    assert (report.episodes, "500 of these" in report.note) == (1_500, True)
+    assert report.episodes == 1_500
+    assert ("500 of these" in report.note) is True
 
 
 def test_worse_and_cannot_tell():
     agent = GreedyGQAgent().learn_offline(bandit(0, effect=2.0))
     assert evaluate_offline(agent, bandit(1, effect=-2.0)).verdict == "worse"
     uncovered = evaluate_offline(agent, bandit(1, explores=False))
-    assert (uncovered.verdict, "never tried" in uncovered.reason) == ("cannot tell", True)
+    assert uncovered.verdict == "cannot tell"
+    assert ("never tried" in uncovered.reason) is True
 
 
 def test_another_file_may_lack_a_category():
@@ -92,7 +96,8 @@ def test_three_commands(cli):
         in cli("train", "--dataset", "log.csv", "--observation", "kind $x$", *roles, "--ends", "terminated")[1]
     )
     report = cli("evaluate", "log_greedy-gq_1", "--dataset", "log.csv", "--json")[1]
-    assert (report["verdict"], Path(report["picture"]).exists()) == ("better", True)
+    assert report["verdict"] == "better"
+    assert Path(report["picture"]).exists() is True
     assert "Choose another name" in cli("export", "log_greedy-gq_1", "log.csv")[2]
     assert cli("export", "log_greedy-gq_1", "policy.csv")[0] == 0
     assert pd.read_csv("policy.csv").iloc[:, :2].values.tolist() == [["$b^$", "'-5%"], ["'=a", "'-5%"]]

@@ -46,15 +46,20 @@ def test_a_trial_is_what_the_agent_itself_does():
         report.results.arrays(),
         GreedyGQAgent("MDP3", alpha=0.1, target_policy="softmax:1", seed=2).learn(1001),
     )
-    assert arrays["J"].shape == (4, 3, 11) and arrays["steps"][0, -1] == 1001
+    assert arrays["J"].shape == (4, 3, 11)
+    assert arrays["steps"][0, -1] == 1001
     assert arrays["J"][2, 2, -1] == pytest.approx(agent.objective().value(agent.theta), rel=1e-9)
     assert arrays["tracking_error"][2, 2, -1] == pytest.approx(
         agent.objective().tracking_error(agent.theta, agent.omega), rel=1e-9
     )
     runs, curves = rows(report.folder / "runs.csv"), rows(report.folder / "curves.csv")
-    assert (len(runs), len(curves)) == (12, 132) and (runs[8]["alpha"], runs[8]["seed"]) == ("0.1", "2")
+    assert len(runs) == 12
+    assert len(curves) == 132
+    assert runs[8]["alpha"] == "0.1"
+    assert runs[8]["seed"] == "2"
     assert float(runs[8]["final_J"]) == float(curves[98]["J"]) == np.load(report.folder / "results.npz")["J"][2, 2, -1]
-    assert same(load_results(report.folder), report.results) and report.pictures[0].exists()
+    assert same(load_results(report.folder), report.results)
+    assert report.pictures[0].exists()
 
 
 def test_a_sweep_extends_and_never_mixes(examples):
@@ -94,7 +99,8 @@ def test_a_killed_sweep_does_only_the_missing_runs(cli):
     killed.kill()
     killed.communicate(timeout=60)  # the pipe closes only when the workers have gone too
     kept = len([trial for job in load_results("logs/sweep_MDP3").jobs for trial in job.trials])
-    assert 0 < kept < 60 and cli(*arguments)[1]["new_runs"] == 60 - kept
+    assert 0 < kept < 60
+    assert cli(*arguments)[1]["new_runs"] == 60 - kept
     cli(*arguments, "--logdir", "whole")
     assert same(load_results("logs/sweep_MDP3"), load_results("whole/sweep_MDP3"))
 
@@ -163,7 +169,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(examples):
             assert run.poll() is None
             time.sleep(0.01)
         processes[1].kill()
-        assert stored("logs/sweep_river/results.sqlite") < 24 and run.wait(120) == 0
+        assert stored("logs/sweep_river/results.sqlite") < 24
+        assert run.wait(120) == 0
     finally:
         for process in processes:
             process.kill()
@@ -198,18 +205,19 @@ def test_baird_side_by_side():
     report = reproduce("baird", seeds=4)
     each = report.summary["algorithms"]
     assert [each[name]["diverged"] for name in ("greedy-gq", "q-learning", "qrc")] == [0, 4, 0]
-    assert (
-        each["greedy-gq"]["final_J"].high < 1e-3
-        and each["qrc"]["final_J"].high < 0.1
-        and each["q-learning"]["final_J_difference"].low > 1e6
-    )
+    assert each["greedy-gq"]["final_J"].high < 1e-3
+    assert each["qrc"]["final_J"].high < 0.1
+    assert each["q-learning"]["final_J_difference"].low > 1e6
     assert scalars(report.folder / "qrc")["exact/J"][100_000] == pytest.approx(each["qrc"]["final_J"].mean)
-    assert "4 of 4" in str(report) and report.pictures[0].exists()
+    assert "4 of 4" in str(report)
+    assert report.pictures[0].exists()
 
 
 def test_runs_that_overflow_stay_in_the_mean():
     job = compare("MDP3", ["greedy-gq"], 3, 5000, alpha=10).results.jobs[0]
-    assert job.count("diverged") == 3 and np.isfinite(job.curves("J")).all() and job.final("J").min() > 1e50
+    assert job.count("diverged") == 3
+    assert np.isfinite(job.curves("J")).all()
+    assert job.final("J").min() > 1e50
 
 
 def test_the_same_seed_sees_the_same_data():
@@ -217,10 +225,8 @@ def test_the_same_seed_sees_the_same_data():
     each = compare("Garnet", ["greedy-gq", "q-learning"], 3, 2000, behavior_policy="uniform", beta=0).summary[
         "algorithms"
     ]
-    assert (
-        each["q-learning"]["area_J_difference"] == (0, 0, 0)
-        and each["q-learning"]["area_J"].low < each["q-learning"]["area_J"].high
-    )
+    assert each["q-learning"]["area_J_difference"] == (0, 0, 0)
+    assert each["q-learning"]["area_J"].low < each["q-learning"]["area_J"].high
 
 
 def test_tuning_has_one_budget_and_reports_on_fresh_seeds():
@@ -233,7 +239,8 @@ def test_tuning_has_one_budget_and_reports_on_fresh_seeds():
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "Blackjack-v1"])
 def test_dqn_takes_part(name):
     each = compare(name, ["greedy-gq", "dqn"], 2, 1500, points=3, workers=1).summary["algorithms"]["dqn"]
-    assert np.isfinite(each["area_return_difference"]).all() and ("final_regret" in each) == (name == "FrozenLake-v1")
+    assert np.isfinite(each["area_return_difference"]).all()
+    assert ("final_regret" in each) == (name == "FrozenLake-v1")
 
 
 def test_compare_takes_an_environment_object():
@@ -256,10 +263,12 @@ def test_rate():
 
 def test_ranking_uses_a_metric_that_all_settings_share(examples):
     by_gamma = sweep(examples / "river_swim.toml", {"gamma": [0.1, 0.95]}, 3, 50_000).summary
-    assert (by_gamma["metric"], by_gamma["best"]) == ("return", {"gamma": 0.95})
+    assert by_gamma["metric"] == "return"
+    assert by_gamma["best"] == {"gamma": 0.95}
     features = {"features": [np.zeros((4, 2, 1)), "one-hot"]}
     by_features = sweep(examples / "machine_replacement.toml", features, 3, 50_000, behavior_policy="uniform").summary
-    assert (by_features["metric"], by_features["best"]) == ("regret", {"features": "one-hot"})
+    assert by_features["metric"] == "regret"
+    assert by_features["best"] == {"features": "one-hot"}
 
 
 def test_tuning_never_prefers_divergence():

@@ -121,7 +121,9 @@ def test_a_closed_pipe_a_narrow_console_and_a_disabled_compiler():
     assert b"rror" not in cut.stderr.read()
     assert cut.wait() == 0
     narrow = subprocess.check_output(TRAIN, env=os.environ | {"PYTHONIOENCODING": "cp1252"}).decode("cp1252")
-    assert ("J(theta)" in narrow, "||grad J||" in narrow, "?" in narrow) == (True, True, False)
+    assert ("J(theta)" in narrow) is True
+    assert ("||grad J||" in narrow) is True
+    assert ("?" in narrow) is False
     disabled = subprocess.run(TRAIN, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True, text=True)
     assert disabled.stderr.splitlines() == ["Error: gq-agent runs only as compiled code: unset NUMBA_DISABLE_JIT"]
 
@@ -145,7 +147,8 @@ def test_results_hold_what_papers_need(cli):
     options = ["--env-option", "feature_seed=0", "--env-option", "feature_seed=18"]
     summary = cli("sweep", "--env", "MDP3", "--alpha", 0.01, 0.1, *options, "--seeds", 2, "--steps", 500, "--json")[1]
     arrays = np.load(Path(summary["folder"], "results.npz"))
-    assert (arrays["alpha"].tolist(), arrays["feature_seed"].tolist()) == ([0.01, 0.01, 0.1, 0.1], [0, 18, 0, 18])
+    assert arrays["alpha"].tolist() == [0.01, 0.01, 0.1, 0.1]
+    assert arrays["feature_seed"].tolist() == [0, 18, 0, 18]
     agent = GreedyGQAgent(gym.make("gq/MDP3-v0", feature_seed=18), alpha=0.1, seed=1).learn(500)
     np.testing.assert_allclose(arrays["theta"][3, 1, -1], agent.theta, rtol=1e-9)
     np.testing.assert_array_equal(arrays["min_grad_J_norm_sq"], np.minimum.accumulate(arrays["grad_J_norm_sq"], axis=2))

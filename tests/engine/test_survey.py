@@ -115,7 +115,8 @@ def test_only_normalised_keys_are_tiled_over_three_deviations():
         )
 
     settings = GreedyGQAgent(VecNormalize(DummyVecEnv([make]), norm_obs_keys=["speed"])).settings
-    assert (settings["low"], settings["high"]) == ([0, -3, -3], [100, 3, 3])
+    assert settings["low"] == [0, -3, -3]
+    assert settings["high"] == [100, 3, 3]
 
 
 @pytest.mark.parametrize(("low", "high"), [(-1000, 1000), (0, 1)])

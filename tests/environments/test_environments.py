@@ -41,11 +41,9 @@ def test_contract(name):
 @pytest.mark.parametrize("name", CLASSIC)
 def test_physics_matches_gymnasium_transition_by_transition(name):
     ours, theirs, rng = gym.make(f"gq/{name}"), gym.make(name), np.random.default_rng(0)
-    assert (ours.observation_space, ours.action_space, ours.spec.max_episode_steps) == (
-        theirs.observation_space,
-        theirs.action_space,
-        theirs.spec.max_episode_steps,
-    )
+    assert ours.observation_space == theirs.observation_space
+    assert ours.action_space == theirs.action_space
+    assert ours.spec.max_episode_steps == theirs.spec.max_episode_steps
     low, high = {
         "Mou": ([-1.2, -0.07], [0.6, 0.07]),
         "Car": ([-2.5, -3, -0.22, -3], [2.5, 3, 0.22, 3]),
@@ -60,7 +58,8 @@ def test_physics_matches_gymnasium_transition_by_transition(name):
             steps.append(env.step(action))
         np.testing.assert_allclose(ours.unwrapped.state, theirs.unwrapped.state, rtol=1e-9, atol=1e-9)
         np.testing.assert_allclose(steps[0][0], steps[1][0], rtol=1e-6, atol=1e-7)
-        assert steps[0][1:] == steps[1][1:] and steps[0][0].dtype == steps[1][0].dtype
+        assert steps[0][1:] == steps[1][1:]
+        assert steps[0][0].dtype == steps[1][0].dtype
         ends += steps[0][2]
     assert 0 < ends < 3000
     starts = [[env.reset(seed=seed)[0] for seed in range(500)] for env in (ours, theirs)]
@@ -93,7 +92,8 @@ def test_a_finite_environment_follows_its_model(n_states):
 
 def test_garnet():
     mdp = make_env("Garnet", states=6, actions=3, branching=5, seed=4).unwrapped.mdp
-    assert ((mdp.transitions > 0).sum(axis=2) == 5).all() and 0 <= mdp.rewards.min() < mdp.rewards.max() <= 1
+    assert ((mdp.transitions > 0).sum(axis=2) == 5).all()
+    assert 0 <= mdp.rewards.min() < mdp.rewards.max() <= 1
     assert mdp.fingerprint != make_env("Garnet", states=6, actions=3, branching=5, seed=5).unwrapped.mdp.fingerprint
 
 
@@ -138,8 +138,10 @@ def test_a_users_simulator_gets_the_fused_loop():
         )
 
     fused, stepped = (GreedyGQAgent(env, seed=0).learn(5000) for env in (make(), Unknown(make())))
-    assert stream_of(fused).fused and not stream_of(stepped).fused
-    assert (fused.theta == stepped.theta).all() and fused.predict([0.5])[0] == 1
+    assert stream_of(fused).fused
+    assert not stream_of(stepped).fused
+    assert (fused.theta == stepped.theta).all()
+    assert fused.predict([0.5])[0] == 1
     with pytest.raises(TypeError, match="njit"):
         Dynamics(start, walk.py_func, show)
 
@@ -155,4 +157,5 @@ def test_a_users_cached_simulator_runs_in_a_new_process():
         "NUMBA_CACHE_DIR": "cache",
     }
     outputs = [subprocess.check_output([sys.executable, "simulator.py"], env=variables) for _ in range(2)]
-    assert outputs[0] == outputs[1] and list(Path("cache").rglob("*.nbc"))
+    assert outputs[0] == outputs[1]
+    assert list(Path("cache").rglob("*.nbc"))

@@ -35,12 +35,10 @@ def test_what_is_typed_is_what_is_modelled():
     np.testing.assert_allclose(mdp.rewards, [[1, 0.5], [-1, 0.5], [0, 0]])
     np.testing.assert_allclose(mdp.optimal_values(0.9), [1.15 / 0.7, 0.5, 0])
     settings = GreedyGQAgent("problem.toml").settings
-    assert (mdp.initial.tolist(), mdp.state_names[1], settings["gamma"], settings["behavior_policy"]) == (
-        [1, 0, 0],
-        "usé",
-        0.9,
-        "0.75,0.25",
-    )
+    assert mdp.initial.tolist() == [1, 0, 0]
+    assert mdp.state_names[1] == "usé"
+    assert settings["gamma"] == 0.9
+    assert settings["behavior_policy"] == "0.75,0.25"
 
 
 @pytest.mark.parametrize(
@@ -109,28 +107,36 @@ def test_the_examples_are_learnt(examples, name, best):
 def test_theta_to_two_theta(examples):
     path = examples / "theta_to_2theta.toml"
     assert abs(GreedyGQAgent(path, seed=0).learn(100_000).theta[0]) < 1e-3
-    assert QLearningAgent(path, seed=0).learn(100_000).theta[0] > 1e6 and check(path).q_learning_unstable
+    assert QLearningAgent(path, seed=0).learn(100_000).theta[0] > 1e6
+    assert check(path).q_learning_unstable
 
 
 def test_check_on_the_papers_problems():
     mdp3, baird = check("MDP3"), check("Baird")
-    assert mdp3.all_hold and mdp3.q_learning_unstable is False and "All four" in str(mdp3)
+    assert mdp3.all_hold
+    assert mdp3.q_learning_unstable is False
+    assert "All four" in str(mdp3)
     features = make_env("MDP3").unwrapped.agent_defaults["features"].reshape(8, 2)
     figures = {name: value for finding in mdp3.assumptions for name, value in finding.figures.items()}
     assert figures["smallest_eigenvalue"] == pytest.approx(np.linalg.eigvalsh(features.T @ features / 8)[0], rel=1e-2)
     assert (figures["mixing_rate"], figures["k1"], figures["k2"]) == pytest.approx((0.5, 2, 8))
     assert [finding.holds for finding in baird.assumptions] == [False, False, True, False]
-    assert baird.q_learning_unstable and baird.assumptions[0].figures["rank"] == 14 and "unstable" in str(baird)
+    assert baird.q_learning_unstable
+    assert baird.assumptions[0].figures["rank"] == 14
+    assert "unstable" in str(baird)
 
 
 def test_check_finds_cycles_gaps_and_what_it_cannot_know():
     cycle = FiniteMDP(np.eye(2)[::-1, None].repeat(2, axis=1), np.zeros((2, 2)))
     mixing = check(cycle, behavior_policy=[1, 0]).assumptions[2]
-    assert not mixing.holds and mixing.figures["unvisited_pairs"] == 2 and "periodic" in mixing.explanation
+    assert not mixing.holds
+    assert mixing.figures["unvisited_pairs"] == 2
+    assert "periodic" in mixing.explanation
     assert [finding.holds for finding in check("MountainCar-v0").assumptions] == [None, True, None, False]
     assert check("Taxi-v4", behavior_policy="uniform").assumptions[2].figures["unvisited_pairs"] == 0
     large = check("Garnet", {"states": 2500, "branching": 20}, behavior_policy="uniform")
-    assert large.assumptions[2].holds and large.q_learning_unstable is False
+    assert large.assumptions[2].holds
+    assert large.q_learning_unstable is False
 
 
 @pytest.mark.parametrize("name", ["Baird", "theta_to_2theta.toml"])

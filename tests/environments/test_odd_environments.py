@@ -154,13 +154,12 @@ def test_what_stable_baselines3s_tools_expect():
     agent.learn(800).save("model")
     output.close()
     assert "rollout/ep_rew_mean" in output.keys
-    assert (agent.n_envs, list(agent.ep_info_buffer)) == (2, [{"r": -200, "l": 200}] * 4)
+    assert agent.n_envs == 2
+    assert list(agent.ep_info_buffer) == [{"r": -200, "l": 200}] * 4
     loaded = GreedyGQAgent.load("model", "MountainCar-v0", custom_objects={"learning_rate": 0.0, "gamma": 0.5}, seed=1)
-    assert (loaded.gamma, state_of(loaded).seed, loaded.predict(np.zeros(2))[0]) == (
-        0.5,
-        1,
-        agent.predict(np.zeros(2))[0],
-    )
+    assert loaded.gamma == 0.5
+    assert state_of(loaded).seed == 1
+    assert loaded.predict(np.zeros(2))[0] == agent.predict(np.zeros(2))[0]
     with pytest.raises(ValueError, match=r"load\(path, alpha=...\)"):
         loaded.learn(10)
 

@@ -122,7 +122,8 @@ def test_a_sweep_with_a_package_from_another_folder(installed):
 import site
 site.addsitedir({str(installed)!r})
 import gq_agent, tidy_rooms_gymnasium as package
-print(gq_agent.sweep("MDP3", seeds=2, steps=100, workers=2, pictures=False, features=package.features).summary["failed"])
+report = gq_agent.sweep("MDP3", seeds=2, steps=100, workers=2, pictures=False, features=package.features)
+print(report.summary["failed"])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "0"
 

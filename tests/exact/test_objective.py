@@ -119,7 +119,8 @@ def test_optimal_values_and_regret_on_toy_text(name, steps):
         values = q.max(axis=1)
     np.testing.assert_allclose(mdp.optimal_values(0.9), values, atol=1e-8)
     objective = Objective(mdp, gamma=0.9)
-    assert objective.regret(q.ravel()) == 0 and objective.value(q.ravel()) < 1e-15
+    assert objective.regret(q.ravel()) == 0
+    assert objective.value(q.ravel()) < 1e-15
     if steps:  # always going up pays −1 for ever
         assert objective.regret(0 * q.ravel()) == pytest.approx(10 * 0.9**steps)
 

@@ -39,7 +39,8 @@ SPACES = {
 def test_any_ordinary_space_learns_batches_and_saves(name):
     env = SPACES[name]()
     agent = GreedyGQAgent(env, behavior_policy="uniform", trace_decay=0, seed=0).learn(6000)
-    assert env.accuracy(agent) > 0.9 and agent.theta.nbytes < 16 * 2**20
+    assert env.accuracy(agent) > 0.9
+    assert agent.theta.nbytes < 16 * 2**20
     space, some = env.observation_space, [env.reset()[0] for _ in range(5)]
     agent.save("model")
     loaded, expected = GreedyGQAgent.load("model"), [agent.predict(one)[0] for one in some]
@@ -79,9 +80,12 @@ def test_fourier_features_are_the_cosines():
 
 def test_bounds_are_sampled_shown_and_can_be_given():
     first, second = (GreedyGQAgent("CartPole-v1", seed=seed).settings for seed in (0, 1))
-    assert first["low"] == second["low"] and first["high"][0] == pytest.approx(4.8) and 1 < first["high"][1] < 5
+    assert first["low"] == second["low"]
+    assert first["high"][0] == pytest.approx(4.8)
+    assert 1 < first["high"][1] < 5
     given = GreedyGQAgent("CartPole-v1", Tiles(low=-2, high=[2, 3, 1, 4])).settings
-    assert (given["low"], given["high"]) == ([-2] * 4, [2, 3, 1, 4])
+    assert given["low"] == [-2] * 4
+    assert given["high"] == [2, 3, 1, 4]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +103,8 @@ def test_wrapper_and_plain_map_give_the_same_weights(name, wrap, plain):
     routes = [(name, plain), (name, wrapped.feature_map), (wrapped, None), (Unknown(wrap(make_env(name))), None)]
     centering = not isinstance(plain, Fourier)  # a wrapper's vector is not known to hold a constant
     agents = [GreedyGQAgent(env, features, seed=0, centering=centering).learn(1000) for env, features in routes]
-    assert agents[0].theta.any() and all((agent.theta == agents[0].theta).all() for agent in agents)
+    assert agents[0].theta.any()
+    assert all((agent.theta == agents[0].theta).all() for agent in agents)
     observation = wrapped.reset(seed=0)[0]
     agents[2].save("model")
     assert (GreedyGQAgent.load("model").q_values(observation) == agents[0].q_values(wrapped.raw_observation)).all()
@@ -111,7 +116,8 @@ def test_a_users_function_is_used_as_it_is():
     env = Guess(spaces.Box(0, 255, (8, 8, 3), np.uint8), lambda image: image[0, 0, 0] > 127)
     agent = GreedyGQAgent(env, lambda image: [10.0, image[0, 0, 0] - 127.5], seed=0).learn(3000)
     image = env.reset()[0]
-    assert env.accuracy(agent) > 0.9 and agent.predict(np.array([image, image]))[0].shape == (2,)
+    assert env.accuracy(agent) > 0.9
+    assert agent.predict(np.array([image, image]))[0].shape == (2,)
     np.testing.assert_allclose(agent.q_values(image), agent.theta.reshape(2, 2) @ [10, image[0, 0, 0] - 127.5])
 
 

@@ -83,7 +83,9 @@ def test_whole_floats_are_states_and_actions_keep_their_numbers():
             1.0 * data.observations, data.actions + 1, data.rewards, 1.0 * data.next_observations, data.terminated
         )
     )
-    assert (agent.action_space.start, agent.action_space.n, agent.predict(36.0)[0]) == (1, 4, 1)
+    assert agent.action_space.start == 1
+    assert agent.action_space.n == 4
+    assert agent.predict(36.0)[0] == 1
     assert agent.q_values(36.0)[0] == pytest.approx(CLIFF_START, abs=1e-3)
 
 

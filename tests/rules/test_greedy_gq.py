@@ -180,12 +180,14 @@ def test_no_credit_crosses_a_truncation():
     agent = GreedyGQAgent(random_mdp(0), alpha=0.5, beta=0.1, trace_decay=1.0)
     agent.update(0, 0, 0.0, 1, False, True)
     agent.update(2, 0, 1.0, 3, True, False)
-    assert agent.q_values(2)[0] == 0.5 and not agent.q_values(0).any()
+    assert agent.q_values(2)[0] == 0.5
+    assert not agent.q_values(0).any()
 
 
 def test_optimistic_theta_leaves_omega_at_zero():
     agent = GreedyGQAgent("FrozenLake-v1", theta0=5.0)
-    assert (agent.theta == 5).all() and not agent.omega.any()
+    assert (agent.theta == 5).all()
+    assert not agent.omega.any()
 
 
 @pytest.mark.parametrize("settings", [{"alpha": 10}, {"beta": 1e3}, {"beta": 0.5, "regularization": 100}])
@@ -206,7 +208,8 @@ def test_a_bad_value_is_named_and_changes_nothing(position, value):
     before, step[position] = agent.theta.copy(), value
     with pytest.raises(ValueError, match=r"nan|inf"):
         agent.update(*step)
-    assert (agent.theta == before).all() and agent.num_timesteps == 1
+    assert (agent.theta == before).all()
+    assert agent.num_timesteps == 1
 
 
 def test_a_sparse_array_costs_its_active_features_and_learns_the_same():

@@ -124,7 +124,8 @@ def test_a_sweep_runs_again_exactly_when_the_users_code_has_changed(plugin):
         return report.summary["new_runs"], report.results.arrays()["theta"][0, 0, -1].tolist()
 
     new, theta = run(plugin())
-    assert (new, run(plugin("SHARE, ACTION =", "# a comment\nSHARE, ACTION ="))) == (2, (0, theta))
+    assert new == 2
+    assert run(plugin("SHARE, ACTION =", "# a comment\nSHARE, ACTION =")) == (0, theta)
     changed = run(plugin("= 0.5, 0", "= 0.5, 1"), workers=2)
     module = plugin()
     module.SHARE = 0.25  # as in a notebook: no file changes
@@ -272,7 +273,7 @@ def test_users_code_travels_to_dask_workers(plugin):
 
 def test_a_dask_worker_with_another_library_is_refused():
     shutil.copytree(ROOT / "gq_agent", "other/gq_agent", ignore=shutil.ignore_patterns("__pycache__"))
-    Path("other/gq_agent/addition.py").write_text("# a change")
+    Path("other/gq_agent/engine/addition.py").write_text("CHANGE = 1")
     with cluster(1, Path("other").absolute()) as address, pytest.raises(ImportError, match=r"refused.*differs"):
         sweep("MDP3", seeds=1, steps=50, scheduler=address)
     assert not load_results("logs/sweep_MDP3").jobs[0].trials

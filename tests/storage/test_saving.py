@@ -52,7 +52,9 @@ def test_a_loaded_agent_goes_on_exactly(kind, name, settings):
     settings = agent.settings
     drawn, expected = agent.predict(some, deterministic=False)[0], agent.learn(500, reset_num_timesteps=False).theta
     for twin in twins:
-        assert type(twin) is kind and twin.settings == settings and twin.num_timesteps == 777
+        assert type(twin) is kind
+        assert twin.settings == settings
+        assert twin.num_timesteps == 777
         assert (twin.predict(some, deterministic=False)[0] == drawn).all()
         assert (twin.learn(500, reset_num_timesteps=False).theta == expected).all()
 

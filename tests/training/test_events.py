@@ -60,4 +60,5 @@ def test_a_callback_may_turn_evaluation_off():
     evaluation = EvalCallback(Monitor(make_env("gq/MountainCar-v0")), n_eval_episodes=1, eval_freq=100, log_path=".")
     evaluation.callback = ConvertCallback(lambda *_: setattr(evaluation, "eval_freq", 0) is None)
     GreedyGQAgent("gq/MountainCar-v0", seed=0).learn(300, evaluation)
-    assert (evaluation.evaluations_timesteps, evaluation.n_calls) == ([100], 300)
+    assert evaluation.evaluations_timesteps == [100]
+    assert evaluation.n_calls == 300

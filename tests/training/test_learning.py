@@ -32,7 +32,8 @@ CASES = [
 def test_fused_stepped_and_own_loops_give_the_same_weights(name, settings):
     fused, stepped, own = (GreedyGQAgent(env, seed=3, **settings) for env in (name, Unknown(make_env(name)), name))
     fused.learn(3000), stepped.learn(3000), own.plan(3000)
-    assert stream_of(fused).fused and not stream_of(stepped).fused
+    assert stream_of(fused).fused
+    assert not stream_of(stepped).fused
     observation, _ = own.env.reset(seed=3)
     for _ in range(3000):
         action = own.act(observation)
@@ -51,14 +52,16 @@ def test_watching_changes_nothing(name):
     )
     observation = watched.observation_space.sample()
     watched.learn(2000, lambda *_: watched.predict(observation, deterministic=False) is not None, log_interval=333)
-    assert (plain.learn(2000).theta == watched.theta).all() and (plain.theta != other.learn(2000).theta).any()
+    assert (plain.learn(2000).theta == watched.theta).all()
+    assert (plain.theta != other.learn(2000).theta).any()
 
 
 @pytest.mark.parametrize("name", ["MDP3", "gq/MountainCar-v0", "CartPole-v1"])
 def test_two_halves_make_a_whole(name):
     whole, halves = (GreedyGQAgent(name, alpha=0.1, beta=0.01, seed=0) for _ in range(2))
     halves.learn(500).learn(250, lambda *_: True, reset_num_timesteps=False).learn(250, reset_num_timesteps=False)
-    assert halves.num_timesteps == 1000 and (halves.theta == whole.learn(1000).theta).all()
+    assert halves.num_timesteps == 1000
+    assert (halves.theta == whole.learn(1000).theta).all()
     assert halves.learn(10).num_timesteps == 10
 
 
@@ -72,7 +75,8 @@ def test_wrappers_take_effect_and_have_no_exact_tags():
     ]
     assert agents[0].theta.max() < -5
     assert abs(agents[1].q_values(6) - 1).min() > 0.5 > abs(agents[1].q_values(3) - 1).max()
-    assert agents[2].q_values(0).all() and not agents[2].q_values(1).any()
+    assert agents[2].q_values(0).all()
+    assert not agents[2].q_values(1).any()
     assert [agent.objective() for agent in agents] == [None] * 3
 
 
@@ -83,7 +87,8 @@ def test_a_subclass_that_steps_differently_is_not_fused():
             return state, 2 * reward, *rest
 
     agent = GreedyGQAgent(Doubled(1), "one-hot", gamma=0.0, alpha=0.1, seed=0).learn(2000)
-    assert agent.theta == pytest.approx(2, abs=1e-3) and agent.objective() is None
+    assert agent.theta == pytest.approx(2, abs=1e-3)
+    assert agent.objective() is None
 
 
 def test_behaviour_policies_are_followed():
@@ -104,9 +109,12 @@ def test_predict_is_greedy_or_samples_the_target():
     agent = GreedyGQAgent("MDP3", target_policy=Softmax(2), seed=0)
     q = agent.q_values(2)
     action, state = agent.predict(2)
-    assert type(action) is np.int64 and action == q.argmax() and state is None
+    assert type(action) is np.int64
+    assert action == q.argmax()
+    assert state is None
     sampled = agent.predict(np.full(20_000, 2), deterministic=False)[0]
-    assert sampled.shape == (20_000,) and sampled.mean() == pytest.approx(1 / (1 + np.exp(2 * (q[0] - q[1]))), abs=0.01)
+    assert sampled.shape == (20_000,)
+    assert sampled.mean() == pytest.approx(1 / (1 + np.exp(2 * (q[0] - q[1]))), abs=0.01)
     for deterministic in (True, False):
         assert agent.predict([2, 2], deterministic=deterministic, action_masks=[[1, 0], [0, 1]])[0].tolist() == [0, 1]
 
@@ -129,7 +137,8 @@ def test_each_step_uses_its_schedules_value(schedule, rate):
 def test_random_stop_leaves_theta_m():
     stopped = GreedyGQAgent("MDP3", seed=4).learn(1000, random_stop=True)
     same = GreedyGQAgent("MDP3", alpha=1000 ** (-2 / 3), beta=1000 ** (-1 / 3), seed=4).learn(stopped.num_timesteps)
-    assert 0 < stopped.num_timesteps < 1000 and (stopped.theta == same.theta).all()
+    assert 0 < stopped.num_timesteps < 1000
+    assert (stopped.theta == same.theta).all()
     rng = np.random.default_rng(0)
     draws = [as_schedule("alpha", "linear:4:1:0.5").draw_step(0, Plan(0, 6), rng) for _ in range(5000)]
     np.testing.assert_allclose(np.bincount(draws) / 5000, np.array([0, 4, 3, 2, 1, 1, 1]) / 12, atol=0.02)
@@ -146,10 +155,13 @@ def test_baird(seed):
     ours, theirs = GreedyGQAgent("Baird", seed=seed), QLearningAgent("Baird", seed=seed)
     objective = ours.objective()
     assert objective.value(ours.theta) == pytest.approx(12.98, abs=0.005)
-    assert objective.value(ours.learn(100_000).theta) < 1e-3 and not ours.diverged
+    assert objective.value(ours.learn(100_000).theta) < 1e-3
+    assert not ours.diverged
     with pytest.warns(RuntimeWarning, match="diverging"):
         theirs.learn(100_000)
-    assert np.linalg.norm(theirs.theta) > 1e6 and theirs.diverged and not hasattr(theirs, "omega")
+    assert np.linalg.norm(theirs.theta) > 1e6
+    assert theirs.diverged
+    assert not hasattr(theirs, "omega")
 
 
 def test_j_falls_on_mdp3():
@@ -157,7 +169,8 @@ def test_j_falls_on_mdp3():
     falls = [
         agent.objective().value(agent.theta) / agent.objective().value(agent.learn(100_000).theta) for agent in agents
     ]
-    assert min(falls) > 3 and np.median(falls) > 15
+    assert min(falls) > 3
+    assert np.median(falls) > 15
 
 
 @pytest.mark.parametrize(("name", "score"), [("MountainCar-v0", -110), ("CartPole-v1", 475), ("Acrobot-v1", -100)])

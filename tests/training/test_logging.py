@@ -47,7 +47,8 @@ def test_values_are_the_agents():
     objective = agent.objective()
     first = objective.value(agent.theta)
     logged = scalars(agent.learn(100_001).logger.get_dir())
-    assert 190 < len(logged["exact/J"]) < 210 and logged["exact/J"][0] == pytest.approx(first)
+    assert 190 < len(logged["exact/J"]) < 210
+    assert logged["exact/J"][0] == pytest.approx(first)
     expected = {
         "exact/J": objective.value(agent.theta),
         "exact/grad_J_norm_sq": np.square(objective.gradient(agent.theta)).sum(),
@@ -120,4 +121,6 @@ def test_estimates_approach_the_exact_values(name, features):
 def test_verbose_prints_the_settings_and_bounds(capsys):
     GreedyGQAgent("CartPole-v1", verbose=1).learn(100, log_interval=100, progress_bar=True)
     out, err = capsys.readouterr()
-    assert "low: [-4.8" in out and "train/td_error" in out and "100/100" in err
+    assert "low: [-4.8" in out
+    assert "train/td_error" in out
+    assert "100/100" in err

@@ -48,7 +48,8 @@ def test_mountain_car_from_random_data():
     agent = GreedyGQAgent(tensorboard_log="logs").learn_offline(data)
     assert play(agent, gym.make("MountainCar-v0"), 100, 0).returns.mean() >= -125
     tags = set(scalars("logs/GreedyGQ_1"))
-    assert {"estimate/J", "estimate/tracking_error", "data/coverage"} <= tags and "rollout/ep_rew_mean" not in tags
+    assert {"estimate/J", "estimate/tracking_error", "data/coverage"} <= tags
+    assert "rollout/ep_rew_mean" not in tags
 
 
 def test_logged_baird():
@@ -61,13 +62,12 @@ def test_logged_baird():
 def test_actions_that_the_data_never_shows_are_avoided():
     expert = lambda state, _: 0 if state == 36 else 2 if state == 35 else 1  # noqa: E731
     agent = GreedyGQAgent("CliffWalking-v1").learn_offline(logged("CliffWalking-v1", 130, expert), 3000)
-    assert agent.coverage == (0.25, [3], 0) and agent.q_values(36)[0] == pytest.approx(-(1 - 0.99**13) / 0.01, abs=0.01)
+    assert agent.coverage == (0.25, [3], 0)
+    assert agent.q_values(36)[0] == pytest.approx(-(1 - 0.99**13) / 0.01, abs=0.01)
     agent.save("model")
     for each in (agent, GreedyGQAgent.load("model")):
-        assert (
-            play(each, make_env("CliffWalking-v1"), 1, 0).returns[0] == -13
-            and each.predict(36, deterministic=False)[0] == 0
-        )
+        assert play(each, make_env("CliffWalking-v1"), 1, 0).returns[0] == -13
+        assert each.predict(36, deterministic=False)[0] == 0
     assert agent.predict(36, action_masks=[0, 0, 1, 0])[0] == 2
     assert agent.learn(0).coverage.share == 0.25
     with pytest.warns(UserWarning, match="lifts the restriction"):
@@ -78,13 +78,15 @@ def test_actions_that_the_data_never_shows_are_avoided():
 def test_an_expert_on_mountain_car_is_not_lost(features):
     data = logged("gq/MountainCar-v0", 20_000, lambda observation, _: 2 * (observation[1] > 0))
     agent = GreedyGQAgent("gq/MountainCar-v0", features).learn_offline(data, 10)
-    assert play(agent, agent.env, 50, 1).returns.mean() > -140 and agent.coverage.unseen_actions == [1]
+    assert play(agent, agent.env, 50, 1).returns.mean() > -140
+    assert agent.coverage.unseen_actions == [1]
 
 
 def test_a_state_that_the_data_only_ends_in_is_no_haven():
     data = Transitions([0, 0, 1], [0, 1, 0], [-1, -1, -1], [2, 1, 1], [False, False, True], [True, False, False])
     agent = GreedyGQAgent().learn_offline(data)
-    assert agent.predict(0)[0] == 1 and agent.coverage.dead_ends == 1
+    assert agent.predict(0)[0] == 1
+    assert agent.coverage.dead_ends == 1
 
 
 def test_tuple_observations():
@@ -118,11 +120,15 @@ def test_minari_equals_the_same_transitions(dataset, cli):
     expected = GreedyGQAgent("MountainCar-v0").learn_offline(data, 3).theta
     assert (GreedyGQAgent().learn_offline(stored, 3).theta == expected).all()
     status, summary, _ = cli("train", "--dataset", "test/car-v0", "--epochs", 3, "--json")
-    assert status == 0 and summary["steps"] == 1800 and 0 < summary["coverage"]["share"] <= 1
+    assert status == 0
+    assert summary["steps"] == 1800
+    assert 0 < summary["coverage"]["share"] <= 1
     assert (GreedyGQAgent.load(summary["model"]).theta == expected).all()
     assert cli("evaluate", summary["folder"], "--episodes", 2)[0] == 0
     status, _, error = cli("train", "--dataset", "test/none-v0")
-    assert status == 1 and "test/none-v0" in error and error.count("\n") == 1
+    assert status == 1
+    assert "test/none-v0" in error
+    assert error.count("\n") == 1
 
 
 @pytest.mark.parametrize(
@@ -161,7 +167,8 @@ def test_data_from_a_nearly_greedy_policy_gives_sane_values_and_a_good_policy(na
     env = make_env(name)
     data = logged(name, 30_000, noisy(expert, env.action_space.n, 0.1))
     agent = GreedyGQAgent(env).learn_offline(data)
-    assert play(agent, env, 20, 1).returns.mean() >= score and abs(agent.q_values(data.observations)).max() < 200
+    assert play(agent, env, 20, 1).returns.mean() >= score
+    assert abs(agent.q_values(data.observations)).max() < 200
 
 
 @pytest.mark.parametrize("features", [np.random.default_rng(0).random((4, 2, 8)) / 2, lambda state: [1.0, state / 4]])
@@ -171,7 +178,8 @@ def test_dense_features_do_not_hide_a_gap(features):
     agent = GreedyGQAgent(None, features).learn_offline(data, 5)
     agent.save("model")
     loaded = GreedyGQAgent.load("model", **{"features": features} if callable(features) else {})
-    assert loaded.coverage.share == 0.5 and loaded.predict(np.arange(4))[0].tolist() == [0, 1, 0, 1]
+    assert loaded.coverage.share == 0.5
+    assert loaded.predict(np.arange(4))[0].tolist() == [0, 1, 0, 1]
     assert GreedyGQAgent(None, features).learn_offline(data, 1, cautious=False).coverage is None
 
 

@@ -32,9 +32,8 @@ def test_every_autoreset_mode_gives_the_same_weights(name, settings):
     if name != "Blackjack-v1":  # Stable-Baselines3 has no use for tuples
         envs.append(DummyVecEnv([lambda: gym.make(name, max_episode_steps=17)] * 3))
     agents = [GreedyGQAgent(env, seed=0, **settings).learn(1500) for env in envs]
-    assert agents[0].theta.any() and all(
-        (agent.theta == agents[0].theta).all() and agent.num_timesteps == 1500 for agent in agents
-    )
+    assert agents[0].theta.any()
+    assert all((agent.theta == agents[0].theta).all() and agent.num_timesteps == 1500 for agent in agents)
 
 
 def test_other_processes_give_the_same_weights_and_bring_their_defaults():
@@ -134,9 +133,8 @@ def test_vector_environments_learn(make):
 
 def test_vec_normalize_sets_the_bounds_and_must_come_back():
     agent = GreedyGQAgent(VecNormalize(make_vec_env("MountainCar-v0")), tensorboard_log="logs").learn(400)
-    assert agent.settings["high"] == [3, 3] and set(scalars("logs/GreedyGQ_1")["rollout/ep_rew_mean"].values()) == {
-        -200
-    }
+    assert agent.settings["high"] == [3, 3]
+    assert set(scalars("logs/GreedyGQ_1")["rollout/ep_rew_mean"].values()) == {-200}
     agent.save("model")
     with pytest.raises(ValueError, match="with VecNormalize"):
         GreedyGQAgent.load("model", "MountainCar-v0")
@@ -197,7 +195,8 @@ def test_monitors_see_every_episode_and_no_other(name):
 def test_evaluate_policy(name):
     agent = GreedyGQAgent(Monitor(make_env(name)), seed=0).learn(500)
     returns, lengths = evaluate_policy(agent, agent.get_env(), 3, return_episode_rewards=True)
-    assert len(returns) == 3 and min(lengths) > 0
+    assert len(returns) == 3
+    assert min(lengths) > 0
 
 
 def test_evaluation_checkpoints_and_early_stopping():
@@ -210,7 +209,8 @@ def test_evaluation_checkpoints_and_early_stopping():
     )
     callbacks = [evaluation, sb3.CheckpointCallback(2000, "saved"), sb3.ProgressBarCallback()]
     agent = GreedyGQAgent("CartPole-v1", tensorboard_log="logs", seed=0).learn(100_000, callbacks)
-    assert agent.num_timesteps < 100_000 and (GreedyGQAgent.load("best/best_model").theta == agent.theta).all()
+    assert agent.num_timesteps < 100_000
+    assert (GreedyGQAgent.load("best/best_model").theta == agent.theta).all()
     assert GreedyGQAgent.load("saved/rl_model_2000_steps").num_timesteps == 2000
     assert scalars("logs/GreedyGQ_1")["eval/mean_reward"][agent.num_timesteps] >= 100
 
@@ -249,13 +249,12 @@ def test_a_users_callback_sees_what_sb3_shows(make):
     class Watch(sb3.BaseCallback):
         def _on_step(self):
             size = self.training_env.num_envs
-            assert (
-                self.locals["self"] is self.model
-                and self.locals["total_timesteps"] == 100
-                and self.locals["new_obs"].shape == (size, 4)
-            )
+            assert self.locals["self"] is self.model
+            assert self.locals["total_timesteps"] == 100
+            assert self.locals["new_obs"].shape == (size, 4)
             assert all(len(self.locals[name]) == size for name in ("actions", "rewards", "dones", "infos"))
-            assert isinstance(self.locals["infos"][0], dict) and self.num_timesteps == self.n_calls * size
+            assert isinstance(self.locals["infos"][0], dict)
+            assert self.num_timesteps == self.n_calls * size
             self.logger.record("mine/calls", self.n_calls)
             events.append("step")
             return True
@@ -310,7 +309,8 @@ def test_infos_as_a_list():
     seen = []
     env = gym.wrappers.vector.DictInfoToList(gym.make_vec("MountainCar-v0", 2))
     GreedyGQAgent(env).learn(400, lambda names, _: seen.append(names["infos"][1]) is None)
-    assert seen[-1]["TimeLimit.truncated"] and seen[-1]["terminal_observation"].shape == (2,)
+    assert seen[-1]["TimeLimit.truncated"]
+    assert seen[-1]["terminal_observation"].shape == (2,)
 
 
 def test_many_members_share_slots_and_learn_the_same(monkeypatch):

@@ -42,8 +42,10 @@ def assert_clean(data):
     assert data.schema.action.labels == ["no", "yes"]
     np.testing.assert_array_equal(data.observations, [[2, 3, 1, 0, 2], [1.5, 2.5, 0.25, 4, 5.5], [1, 1, 0, 0, 0]])
     assert data.next_observations[1][~data.terminated].tolist() == [2.5, 4, 5.5]
-    assert (data.actions.tolist(), data.rewards.tolist()) == ([1, 0, 0, 1, 0], [10.25, -1.5, 3, 4.5, 0.5])
-    assert (data.terminated.tolist(), data.truncated.any()) == ([False, True, False, False, True], False)
+    assert data.actions.tolist() == [1, 0, 0, 1, 0]
+    assert data.rewards.tolist() == [10.25, -1.5, 3, 4.5, 0.5]
+    assert data.terminated.tolist() == [False, True, False, False, True]
+    assert data.truncated.any() is False
 
 
 def test_every_source_gives_the_same_transitions_in_any_row_order():
@@ -101,9 +103,11 @@ def test_the_last_row_is_never_guessed():
     with pytest.raises(ValueError, match="last row"):
         read(ends=None)
     cut = read(ends="truncated")
-    assert (cut.rewards.tolist(), cut.truncated.tolist()) == ([10.25, 3, 4.5], [True, False, True])
+    assert cut.rewards.tolist() == [10.25, 3, 4.5]
+    assert cut.truncated.tolist() == [True, False, True]
     flagged = Transitions.from_table(frame().assign(left=[0, 1, 0, 0, 0]), **OPTIONS, terminated="left")
-    assert (flagged.terminated.tolist(), flagged.truncated.tolist()) == ([0, 1, 0, 0], [0, 0, 0, 1])
+    assert flagged.terminated.tolist() == [0, 1, 0, 0]
+    assert flagged.truncated.tolist() == [0, 0, 0, 1]
 
 
 def test_rows_that_name_their_next_state_give_the_arrays_values():
