@@ -72,6 +72,21 @@ def on_garnet(steps=2_000_000, **options):
     return ours("learn", ["Garnet", options], steps, {})
 
 
+TEXTBOOK = {
+    "MDP3": ours("learn", ["MDP3"], 10_000_000, {}),
+    "MDP3, a user's rule": ours("learn", ["MDP3"], 5_000_000, {"algorithm": "momentum"}),
+    "Mountain Car": on_car(5_000_000),
+    "Mountain Car, λ = 0.9": on_car(1_000_000, trace_decay=0.9),
+    "Mountain Car, double-q": on_car(algorithm="double-q"),
+    "Mountain Car, true-online-sarsa": on_car(algorithm="true-online-sarsa"),
+    "stock Mountain Car": ours("learn", ["MountainCar-v0"], 50_000, PLAIN),
+    "act and update": ours("own_loop", *CAR, 100_000, PLAIN),
+    "a sweep of MDP3": ours("sweep", "MDP3", 256, 100_000, {"pictures": False}),
+    "a sweep of Baird": ours("sweep", "Baird", 64, 100_000, {"pictures": False}),
+    "a sweep of short runs": ours("sweep", "MDP3", 4_000, 1_000, {"pictures": False}),
+    "predict": ours("predict", "ours", 1, 100_000),
+}
+
 # Ratios are to each group's first case.
 GROUPS = {
     "MDP3, softmax": {
@@ -125,12 +140,7 @@ GROUPS = {
     "Aids, on gq/MountainCar-v0": with_aids(["gq/MountainCar-v0"], 1_000_000),
     "Aids, on gq/CartPole-v1": with_aids(["gq/CartPole-v1"], 1_000_000),
     "Aids, on gq/Acrobot-v1": with_aids(["gq/Acrobot-v1"], 500_000),
-    "Textbook, on MDP3": against_release("learn", ["MDP3"], 10_000_000, {}),
-    "Textbook, on gq/MountainCar-v0": against_release("learn", CAR, 5_000_000, PLAIN),
-    "Textbook with a trace, on gq/MountainCar-v0": against_release(
-        "learn", CAR, 1_000_000, PLAIN | {"trace_decay": 0.9}
-    ),
-    "Textbook sweep, MDP3": against_release("sweep", "MDP3", 256, 100_000, {"pictures": False}),
+    **{f"Textbook, {title}": against_release(*call[1:]) for title, call in TEXTBOOK.items()},
     "Rules, on gq/MountainCar-v0": {
         name: on_car(algorithm=name)
         for name in ("greedy-gq", "q-learning", "double-q", "target-q", "sarsa", "true-online-sarsa")

@@ -49,11 +49,12 @@ class ContextSpec(NamedTuple):
     heads: tuple[int, ...]  # the number of choices in each part of an action
     row: RowFormat
     behavior: PolicyKind
-    in_lanes: bool = False  # whether it runs in one of the processor's vector lanes
+    unaided: bool = False  # whether the code of all aids is left out; see `training/lean.py`
+    in_lanes: bool = False  # whether it runs in one of the processor's vector lanes, which needs that
 
 
 class QuestionSpec(NamedTuple):
-    """The last three fields leave out code that is known not to be needed, which matters in vector lanes."""
+    """The last three fields leave out code that is known not to be needed."""
 
     context: ContextSpec
     rule: type[Rule]
@@ -71,8 +72,8 @@ class QuestionSpec(NamedTuple):
     @property
     def takes_all_values(self) -> bool:
         """Whether an update is handed the values of all actions at s, and not only of the one that was taken."""
-        acting_needs_them = isinstance(self.context.behavior, type) and not self.context.in_lanes
-        return self.traced or self.replayed or acting_needs_them
+        aids_may_need_them = isinstance(self.context.behavior, type) and not self.context.unaided
+        return self.traced or self.replayed or aids_may_need_them
 
 
 class Context(NamedTuple):

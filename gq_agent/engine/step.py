@@ -82,7 +82,7 @@ def step_type(spec: QuestionSpec) -> type:
     n_actions = spec.context.layout.n_actions
     n_heads = len(spec.context.heads)
     replayed = spec.replayed
-    may_bound = not spec.context.in_lanes
+    may_bound = not spec.context.unaided
     fixed_policies = isinstance(spec.target, str) and isinstance(spec.context.behavior, str)
     lacks_values = not (spec.takes_all_values or fixed_policies)
     behavior = behavior_code(spec.context)

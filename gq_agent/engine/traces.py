@@ -87,7 +87,7 @@ class ShortTrace(NamedTuple):
 
 
 @once
-def long_trace_type(layout: Layout, n_heads: int) -> type:
+def long_trace_type(layout: Layout, n_heads: int, may_aid: bool) -> type:
     code, most_active = feature_code(layout), layout.n_active * n_heads
     entry, count = code.entry, code.n_active
     unit = layout.scale / n_heads  # the entries leave out this factor of φ
@@ -117,7 +117,7 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
             context, question = self.phi.context, self.question
             visit, memory = context.visits[self.phi.visit], question.memories[self.actor]
             entries, places = question.traces[self.actor], question.trace_places[self.actor]
-            threshold, tracks_usage = CUTOFF, question.status.settings.tracks_usage
+            threshold, tracks_usage = CUTOFF, may_aid and question.status.settings.tracks_usage
             # A trace fills up only with features of very different sizes.
             while rarely(memory.trace_size + most_active + _BLOCK >= len(entries)):
                 _sweep(entries, places, memory, threshold)
@@ -172,7 +172,7 @@ def long_trace_type(layout: Layout, n_heads: int) -> type:
             return (even + odd) * (memory.trace_scale * unit)
 
         def add_to_vector(self, question: Question, number: int, amount: float) -> None:
-            weights, stepped = question.vectors[number], question.status.settings.stepped[number]
+            weights, stepped = question.vectors[number], may_aid and question.status.settings.stepped[number] != 0
             memory, entries = self.question.memories[self.actor], self.question.traces[self.actor]
             amount *= memory.trace_scale * unit
             for block in range((memory.trace_size + _BLOCK - 1) // _BLOCK):

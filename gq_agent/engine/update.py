@@ -126,7 +126,7 @@ def learning_code(spec: QuestionSpec, revisiting: bool) -> Compiled:
     minds_idling = may_aid and isinstance(spec.target, type)
     knows_next_phi = spec.rule.needs_next_action or spec.rule.state_values
     features, make_step = direction_types(spec.context).features, step_type(spec)
-    make_trace = long_trace_type(spec.context.layout, n_heads) if spec.keeps_trace else ShortTrace
+    make_trace = long_trace_type(spec.context.layout, n_heads, may_aid) if spec.keeps_trace else ShortTrace
     call_rule = _rule_caller(spec, revisiting)
     before_update, after_update = _aids_code(spec)
     takes_rare_path = rare_path_code(spec.context.in_lanes)

@@ -99,11 +99,11 @@ class DirectionTypes(NamedTuple):
 
 
 def direction_types(spec: ContextSpec) -> DirectionTypes:
-    return _direction_types(spec.layout, len(spec.heads), spec.in_lanes)
+    return _direction_types(spec.layout, len(spec.heads), not spec.unaided)
 
 
 @once
-def _direction_types(layout: Layout, n_heads: int, in_lanes: bool) -> DirectionTypes:
+def _direction_types(layout: Layout, n_heads: int, may_step: bool) -> DirectionTypes:
     n_actions, scale = layout.n_actions, layout.scale
     head_share, unit = 1 / n_heads, layout.scale / n_heads
     _, entry_of, count, dot, plain_add, _ = feature_code(layout)
@@ -111,7 +111,7 @@ def _direction_types(layout: Layout, n_heads: int, in_lanes: bool) -> DirectionT
     @inline
     def add(context: Context, visit: Record, action: int, question: Question, number: int, amount: float) -> None:
         weights = question.vectors[number]
-        if not in_lanes and question.status.settings.stepped[number]:
+        if may_step and question.status.settings.stepped[number]:
             for k in range(count(visit)):
                 index, value = entry_of(context.tables, visit, action, k)
                 weights[index] += amount * scale * value * own_share(question.usage, index)
@@ -173,11 +173,11 @@ def _direction_types(layout: Layout, n_heads: int, in_lanes: bool) -> DirectionT
 
 
 def vector_type(spec: ContextSpec, may_be_scaled: bool) -> type:
-    return _vector_type(spec.layout, spec.in_lanes, may_be_scaled)
+    return _vector_type(spec.layout, spec.in_lanes, not spec.unaided, may_be_scaled)
 
 
 @once
-def _vector_type(layout: Layout, in_lanes: bool, may_be_scaled: bool) -> type:
+def _vector_type(layout: Layout, in_lanes: bool, may_step: bool, may_be_scaled: bool) -> type:
     n_actions, known_size = layout.n_actions, layout.n_weights_if_few
     action_values = feature_code(layout).action_values
     dot_all = _short_dot(known_size) if known_size else _long_dot
@@ -266,7 +266,7 @@ def _vector_type(layout: Layout, in_lanes: bool, may_be_scaled: bool) -> type:
             amount *= self.factor()
             for index in range(known_size or len(stored)):
                 share = 1.0
-                if not in_lanes and question.status.settings.stepped[number]:
+                if may_step and question.status.settings.stepped[number]:
                     share = own_share(question.usage, index)
                 weights[index] += amount * stored[index] * share
 

@@ -33,7 +33,7 @@ class Spec(NamedTuple):
     def may_explore(self) -> bool:
         """The explorer and held actions are both variations of ε-greedy, which a run switches on."""
         behavior = self.context.behavior
-        return isinstance(behavior, type) and issubclass(behavior, EpsilonGreedy) and not self.context.in_lanes
+        return isinstance(behavior, type) and issubclass(behavior, EpsilonGreedy) and not self.context.unaided
 
     @property
     def visit_type(self) -> np.dtype:

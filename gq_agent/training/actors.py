@@ -104,7 +104,7 @@ class Actors:
         self.inbox = self.workspace.inbox
         # The shape of an observation that, copied as it is, makes the whole row.
         self.plain_shape = self.basis.reader.plain_shape if row.width == row.n_values else None
-        self._bound: dict[Callable[..., Kernel], Callable[..., int]] = {}
+        self._bound: dict[tuple[Callable[..., Kernel], Spec | None], Callable[..., int]] = {}
 
     def _new_workspace(self, settings: Settings, n_actors: int) -> Workspace:
         learning, spec, encoder = self.learning, self.spec, self.basis.encoder
@@ -131,19 +131,24 @@ class Actors:
         return self._own_basis or self.learning.basis
 
     def bind(
-        self, factory: Callable[..., Kernel], constants: tuple[Hashable, ...], *example: object
+        self,
+        factory: Callable[..., Kernel],
+        constants: tuple[Hashable, ...],
+        *example: object,
+        spec: Spec | None = None,
     ) -> Callable[..., int]:
-        """The kernel for this spec and further `constants`, with this workspace as its first argument.
+        """The kernel for this or a leaner `spec` and further `constants`, with this workspace as its first argument.
 
         `example` gives the types of the other arguments. Bind again after each review: the bounds may have moved.
         """
         if (tables := self.basis.encoder.tables) is not self.workspace.context.tables:
             self._change(context=self.workspace.context._replace(tables=tables))
             self.workspace.task.memories["trace_scale"] = 0.0
-        if factory not in self._bound:
+        if (factory, spec) not in self._bound:
             packed = Packed(self.workspace)
-            self._bound[factory] = functools.partial(factory(self.spec, *constants).entry(packed, *example), packed)
-        return self._bound[factory]
+            entry = factory(spec or self.spec, *constants).entry(packed, *example)
+            self._bound[factory, spec] = functools.partial(entry, packed)
+        return self._bound[factory, spec]
 
     def _change(self, **parts: object) -> None:
         self.workspace = self.workspace._replace(**parts)  # type: ignore[arg-type]

@@ -18,17 +18,16 @@ from gq_agent.environments.wrapping import Wrapping
 from gq_agent.loops import cohort_kernels
 from gq_agent.loops.cohort_kernels import Arrays, Shared
 from gq_agent.loops.workspace import Spec
-from gq_agent.policies import HeldEpsilonGreedy
 from gq_agent.schedules import NEVER
 from gq_agent.support.fingerprint import fingerprint
 from gq_agent.training.driver import OnStep
+from gq_agent.training.lean import is_unaided, lean_spec
 from gq_agent.training.learning_state import LearningState
 from gq_agent.training.single_stream import SingleStream
 from gq_agent.training.state import first_draws
 
 _MOST_WEIGHTS = 2**13  # past this, a cohort's weights would crowd each other out of the processor's cache
-# Vector lanes take seconds longer to compile, so they are for work that repays it. The results are the same.
-_FEWEST_IN_LANES, _STEPS_WORTH_LANES = 4, 2**20
+_FEWEST_IN_LANES = 4
 
 
 def suits_cohort(learning: LearningState, wrapping: Wrapping) -> bool:
@@ -64,36 +63,21 @@ class SeedGroup(NamedTuple):
         task, explorer = self.stream.actors.workspace.task, self.stream.actors.workspace.explorer
         return Arrays(task.vectors, task.usage, task.traces, task.trace_places, explorer.vectors)
 
-    @property
-    def suits_lanes(self) -> bool:
-        """Whether every step takes much the same path."""
-        spec, settings = self.stream.actors.spec, self.learning.settings
-        aided = (
-            not settings.textbook or settings.tracks_usage or isinstance(settings.behavior_policy, HeldEpsilonGreedy)
-        )
-        return not (aided or spec.task.keeps_trace or spec.context.row.masked or len(spec.context.heads) > 1)
-
     def kind(self) -> tuple[object, ...]:
         """Equal for groups that can join one cohort."""
         sizes = tuple(array.shape for array in (*self.arrays, self.base.simulation.state))
-        return self.stream.actors.spec, self.base.simulator, sizes, self.suits_lanes, fingerprint(self.shared)
+        unaided = is_unaided(self.learning.settings)
+        return self.stream.actors.spec, self.base.simulator, sizes, unaided, fingerprint(self.shared)
 
 
 def _spec_for(groups: Sequence[SeedGroup], n_runs: int, n_steps: int) -> Spec:
-    spec = groups[0].stream.actors.spec._replace(has_rings=False)
-    layout = spec.context.layout.for_vector_lanes()
-    worth_it = has_wide_vectors() and n_runs >= _FEWEST_IN_LANES and n_runs * n_steps >= _STEPS_WORTH_LANES
-    if not (layout and worth_it and groups[0].suits_lanes):
-        return spec
-    all_settings = [group.learning.settings for group in groups]
-    constants = np.array([list(settings.constants.values()) for settings in all_settings])
-    task = spec.task._replace(
-        context=spec.context._replace(layout=layout, in_lanes=True),
-        may_aid=False,
-        may_project=any(settings.radius for settings in all_settings),
-        zero_constants=tuple(np.flatnonzero(~constants.any(axis=0)).tolist()),
-    )
-    return spec._replace(task=task)
+    alone = groups[0].stream.actors.spec._replace(has_rings=False)
+    spec = lean_spec(alone, [group.learning.settings for group in groups], n_runs * n_steps)
+    context, layout = spec.context, spec.context.layout.for_vector_lanes()
+    takes_one_path = context.unaided and not (spec.task.keeps_trace or context.row.masked or len(context.heads) > 1)
+    if layout and takes_one_path and n_runs >= _FEWEST_IN_LANES and has_wide_vectors():
+        return spec._replace(task=spec.task._replace(context=context._replace(layout=layout, in_lanes=True)))
+    return spec
 
 
 class Cohort:

@@ -18,6 +18,7 @@ from gq_agent.support import checks
 from gq_agent.support.aliases import Info, Observation
 from gq_agent.training.actors import Actors
 from gq_agent.training.driver import OnStep
+from gq_agent.training.lean import lean_spec
 from gq_agent.training.state import AgentState
 
 
@@ -77,7 +78,9 @@ class SingleStream:
 
     def _fuse(self, base: CompiledEnv, n_steps: int) -> bool:
         arguments = base.simulation, self.wrapping.time_limit or NEVER, n_steps
-        if fault := self.actors.bind(kernels.fused, (base.simulator,), *arguments)(*arguments):
+        learning = self.actors.learning
+        spec = lean_spec(self.actors.spec, [learning.settings], learning.plan.end - learning.plan.start)
+        if fault := self.actors.bind(kernels.fused, (base.simulator,), *arguments, spec=spec)(*arguments):
             raise self.actors.error(fault)
         self._catch_up()
         return True

@@ -14,7 +14,7 @@ from numba import njit
 from gq_agent import Agent, CompiledEnv, Dynamics, FiniteMDP, Objective, ValuePredictor, make_env, sweep, uniform
 from gq_agent.loops import cohort_kernels
 from gq_agent.runs import trials
-from gq_agent.training import cohort
+from gq_agent.training import cohort, lean
 
 STEPS = 600
 MOMENTUM = runpy.run_path(str(ROOT / "examples" / "own_rule.py"))["MomentumGreedyGQ"]
@@ -24,7 +24,7 @@ MOMENTUM = runpy.run_path(str(ROOT / "examples" / "own_rule.py"))["MomentumGreed
 def lanes_used(monkeypatch):
     """Even little work goes to vector lanes. The list gains an entry for each cohort that does."""
     used, factory = [], cohort_kernels.in_lanes
-    monkeypatch.setattr(cohort, "_STEPS_WORTH_LANES", 1)
+    monkeypatch.setattr(lean, "LONG_RUN", 1)
     monkeypatch.setattr(cohort, "has_wide_vectors", lambda: True)
     monkeypatch.setattr(trials, "_run_one_by_one", None)  # which would hide a cohort's failure
     monkeypatch.setattr(cohort_kernels, "in_lanes", lambda *constants: used.append(1) or factory(*constants))
@@ -55,10 +55,11 @@ def ending_mdp():
         (ending_mdp(), {"algorithm": "tdc", "target_policy": [0.3, 0.7], "behavior_policy": "uniform"}),
     ],
 )
-def test_lanes_agree_with_learn(env, settings, lanes_used):
+def test_lanes_agree_with_learn(env, settings, lanes_used, monkeypatch):
     """37 runs fill one block of lanes and part of a vector of the next."""
     (job,) = swept(env, None, 37, **settings)
     assert lanes_used
+    monkeypatch.setattr(lean, "LONG_RUN", 2**40)  # so that the runs alone take the general kernel
     kind = ValuePredictor if settings.get("algorithm") == "tdc" else Agent
     for seed in (0, 13, 36):
         alone = kind(env, seed=seed, **settings).learn(STEPS)

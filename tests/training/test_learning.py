@@ -193,3 +193,12 @@ def test_eighteen_actions():
         make_env("Garnet", states=10, actions=18), gamma=0.5, behavior_policy=EpsilonGreedy(0.5), seed=0
     ).learn(300_000)
     assert agent.objective().regret(agent.theta) < 0.01
+
+
+@pytest.mark.parametrize(("name", "settings"), [("MDP3", {"radius": 0.5}), ("gq/MountainCar-v0", {"textbook": True})])
+def test_a_long_runs_lean_kernel_gives_the_same_weights(name, settings, monkeypatch):
+    general = GreedyGQAgent(name, seed=0, **settings).learn(3_000)
+    monkeypatch.setattr("gq_agent.training.lean.LONG_RUN", 1)
+    lean = GreedyGQAgent(name, seed=0, **settings).learn(3_000)
+    assert [spec.context.unaided for _, spec in stream_of(lean).actors._bound] == [True]
+    np.testing.assert_array_equal([lean.theta, lean.omega], [general.theta, general.omega])
