@@ -237,7 +237,7 @@ class TimesAlpha(Schedule):
 class Remaining(Schedule):
     """Stable-Baselines3's kind of schedule: a function of the share of the run that remains."""
 
-    KNOTS: ClassVar[int] = 1_000
+    STRETCHES: ClassVar[int] = 1_000
     setting: str
     function: Callable[[float], float]
 
@@ -249,7 +249,7 @@ class Remaining(Schedule):
         return checks.number(f"{self.setting}({remaining:g})", self.function(remaining))
 
     def _stretch(self, step: int, total: int) -> tuple[int, int]:
-        width = max(total // self.KNOTS, 1)
+        width = max(total // self.STRETCHES, 1)
         start = step - step % width
         return start, min(start + width, total)
 

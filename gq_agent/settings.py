@@ -1,6 +1,6 @@
 """An agent's settings: what the user chose, else what the environment brings, else what suits the problem.
 
-`resolve` alone sees what was given. Its result is complete, so agents with equal `Settings` learn equally.
+Only making an agent sees what was given. `Settings` are complete, so agents with equal ones learn equally.
 """
 
 from __future__ import annotations
@@ -295,13 +295,15 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
 def revised(settings: Settings, changes: Options, problem: Problem) -> Settings:
     """With `changes`. Where those shape other defaults, a setting that is at its default follows them."""
     rule, kept = settings.rule, settings.values() | {"allowed_actions": settings.allowed}
-    if "trace_decay" in changes:
+    if "trace_decay" in changes and settings.offline_trace_decay == settings.trace_decay:
         del kept["offline_trace_decay"]
     if any(changes.get(name, value) != value for name, value in settings.describe().items() if name in _SHAPING):
         for name in _SHAPED:
             without = {other: value for other, value in kept.items() if other != name}
             with contextlib.suppress(ValueError):  # its default does not go with the rest
                 kept = without if resolve(rule, {}, without, problem).describe() == settings.describe() else kept
+        shaping = {name: value for name, value in changes.items() if name in _SHAPING or name in kept}
+        kept = resolve(rule, shaping, kept, problem).values() | {"allowed_actions": settings.allowed}
     return resolve(rule, changes, kept, problem)
 
 

@@ -176,10 +176,12 @@ class BaseAgent:
     @property
     def average_reward(self) -> float | None:
         """r̄, the target policy's reward a step, if γ is 1 and the task has not been seen to end. Else None."""
-        learning = self._learner.state.known_learning
-        if learning and learning.settings.centering and self.gamma == 1 and not learning.task.guard["terminations"]:
-            return float(learning.task.centering["average_reward"])
-        return None
+        state = self._learner.state
+        from_log_alone = state.fit and not state.online  # a log is never centred
+        if self.gamma < 1 or not state.settings.centering or from_log_alone or not state.known_learning:
+            return None
+        task = state.learning.task
+        return None if task.guard["terminations"] else float(task.centering["average_reward"])
 
     @property
     def settings(self) -> Json:

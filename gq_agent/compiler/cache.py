@@ -16,7 +16,7 @@ from numba.core import caching
 import gq_agent
 from gq_agent.compiler.pipeline import require
 from gq_agent.support.aliases import Native
-from gq_agent.support.fingerprint import Fingerprint, is_ours, source_digest
+from gq_agent.support.fingerprint import OUR_PACKAGES, Fingerprint, is_ours, source_digest
 
 require(caching.FunctionCache, "_index_key", "_load_overload")
 
@@ -29,6 +29,9 @@ def _release() -> str:
 
 class _CodeFingerprint(Fingerprint):
     """Follows our own functions too: through their closures, it meets every piece and constant of a kernel."""
+
+    def _follows(self, module_name: str) -> bool:
+        return module_name.partition(".")[0] in OUR_PACKAGES or super()._follows(module_name)
 
     def _add_object(self, value: object) -> None:
         if isinstance(value, FunctionType) and is_ours(value):

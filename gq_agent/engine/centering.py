@@ -43,19 +43,25 @@ def note_error(
     window.rewards[status.updates // _REWARD_STRIDE % KEPT_REWARDS] = reward
 
 
-def _distance_to_start(window: Record, gamma: float, is_table: bool) -> float:
-    """How far to move all values for them to start near the rewards' level, whatever constant is in those.
+def _level(weights: Weights, encoder: Encoder, gamma: float) -> None:
+    """Move all values to start near the rewards' level, whatever constant is in those.
 
-    A table starts from the median reward, because it would unlearn any hope one entry at a time. Features that
-    generalise gain from hope: they start from a reward as far above the mean as the least is below it, so that a rare
-    prize counts for little. Values above that stay, unless they are further above all rewards than those are apart.
+    A table starts from the median reward, because it would unlearn any hope one entry at a time. The entries that have
+    begun to learn the constant would keep that head start, so their lead shrinks as far as the constant explains it.
+
+    Features that generalise gain from hope: they start from a reward as far above the mean as the least is below it,
+    so that a rare prize counts for little. Values above that stay, unless they are further above all rewards than
+    those are apart.
     """
-    rewards, present = window["rewards"], (1 - gamma) * window["first_value"]
-    if is_table:
-        return (np.median(rewards) - present) / (1 - gamma)
+    rewards, present = weights.centering["rewards"], (1 - gamma) * weights.centering["first_value"]
     least, largest = rewards.min(), rewards.max()
-    level = min(2 * rewards.mean() - least, largest)
-    return 0.0 if level <= present <= 2 * largest - least else (level - present) / (1 - gamma)
+    if encoder.aggregating:
+        level = np.median(rewards)
+        kept = (largest - least) / (largest - least + abs(level - present))
+        weights.theta *= kept
+        encoder.add_to_values(weights.theta, (level - kept * present) / (1 - gamma))
+    elif not (level := min(2 * rewards.mean() - least, largest)) <= present <= 2 * largest - least:
+        encoder.add_to_values(weights.theta, (level - present) / (1 - gamma))
 
 
 def review(weights: Weights, encoder: Encoder, annealing: float) -> int:
@@ -69,7 +75,7 @@ def review(weights: Weights, encoder: Encoder, annealing: float) -> int:
     if endless and gamma == 1:
         window["average_reward"] += _GAIN * window["errors"] / (window["steps"] + 1)
     elif endless and not (window["levelled"] or chosen_start) and rewards_differ:
-        encoder.add_to_values(weights.theta, _distance_to_start(window, gamma, encoder.aggregating))
+        _level(weights, encoder, gamma)
         window["levelled"] = True
     else:
         # Adding c to all values takes c (1 − γ′) off each error. One end more tempers a window that has few.

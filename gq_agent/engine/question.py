@@ -61,7 +61,7 @@ class QuestionSpec(NamedTuple):
     target: PolicyKind
     traced: bool = False
     replayed: bool = False
-    may_aid: bool = True  # with the guard's correction, own step sizes or centring
+    may_aid: bool = True  # with the guard's correction, own step sizes, centring or replay. The bound is apart.
     may_project: bool = True
     zero_constants: tuple[int, ...] = ()  # the numbers of the rule's constants that are 0
 

@@ -1,4 +1,4 @@
-"""The numbers that the engine shares with Python. They are read at run time, so a change compiles nothing."""
+"""The numbers that the engine shares with Python. Compiled code reads them at run time."""
 
 from __future__ import annotations
 

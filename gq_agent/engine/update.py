@@ -71,7 +71,7 @@ def _rule_caller(spec: QuestionSpec, revisiting: bool) -> Compiled:
 
 
 def _aids_code(spec: QuestionSpec) -> tuple[Compiled, Compiled]:
-    """What the aids do before the rule's update, and after it."""
+    """What the aids and replay note before the rule's update, and after it."""
     rule = spec.rule
     state_values = rule.state_values
     replayed = spec.replayed
@@ -132,7 +132,7 @@ def learning_code(spec: QuestionSpec, revisiting: bool) -> Compiled:
     takes_rare_path = rare_path_code(spec.context.in_lanes)
 
     @inline
-    def learn(context: Context, question: Question, transition: Transition, q: Scratch) -> float:
+    def update_question(context: Context, question: Question, transition: Transition, q: Scratch) -> float:
         status, terminated, fresh = question.status, transition.terminated, transition.fresh
         settings, memory = status.settings, question.memories[transition.actor]
         reward = transition.reward
@@ -149,26 +149,29 @@ def learning_code(spec: QuestionSpec, revisiting: bool) -> Compiled:
         for head in range(n_heads):
             value += q[context.visits[transition.before].action[head]] / n_heads
         discount = guard.discount_of(status, transition.reward) if minds_idling else settings.gamma
+        discount = 0.0 if terminated else discount
+        trace_decay = settings.trace_decay if traced else 0.0
+        next_phi = features(context, transition.after) if knows_next_phi else None
         step = make_step(
-            reward,
-            0.0 if terminated else discount,
-            settings.gamma,
-            settings.trace_decay if traced else 0.0,
-            value,
-            phi,
-            features(context, transition.after) if knows_next_phi else None,
-            make_trace(phi, question, transition.actor, scratch(1)),
-            status.updates,
-            memory.carried,
-            True,
-            question,
-            transition.actor,
-            transition.after,
-            transition.ended,
-            transition.later_return,
-            transition.later_share,
-            q,
-            excess,
+            reward=reward,
+            discount=discount,
+            gamma=settings.gamma,
+            trace_decay=trace_decay,
+            q=value,
+            phi=phi,
+            next_phi=next_phi,
+            trace=make_trace(phi, question, transition.actor, scratch(1)),
+            count=status.updates,
+            carried=memory.carried,
+            correcting=True,
+            question=question,
+            actor=transition.actor,
+            after=transition.after,
+            ended=transition.ended,
+            later_return=transition.later_return,
+            later_share=transition.later_share,
+            values=q,
+            excess=excess,
         )
         if may_aid:
             before_update(step, fresh)
@@ -187,4 +190,4 @@ def learning_code(spec: QuestionSpec, revisiting: bool) -> Compiled:
                 _note_end(status, memory, transition)
         return delta
 
-    return learn
+    return update_question

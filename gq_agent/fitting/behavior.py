@@ -17,8 +17,8 @@ _ENOUGH_TRIES, _ENOUGH_CHANCE, _MOST_DOUBT = 400, 0.06, 30.0
 
 
 def _rarities(probabilities: np.ndarray, n_choices: int) -> np.ndarray:
-    """A standard error grows as 1 / √p. But where a log seldom strays from its habit, the fit's bias matters more,
-    which no standard error shows. Then every unusual action is doubted further.
+    """A standard error grows as 1 / √p. But where a log seldom strays from its usual action, the fit's bias matters
+    more, which no standard error shows. Then every unusual action is doubted further.
     """
     rarest = max(float(np.median(probabilities.min(axis=1))), RAREST)
     doubt = (_ENOUGH_TRIES / (len(probabilities) * rarest)) ** 2 + (_ENOUGH_CHANCE * 3 / n_choices / rarest) ** 2

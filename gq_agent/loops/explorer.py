@@ -119,7 +119,7 @@ def newness_code(spec: ContextSpec) -> Compiled:
 def explorer_teacher(spec: ContextSpec) -> Compiled:
     """(work, one of the task's transitions, its newness)."""
     n_actions, n_heads = spec.layout.n_actions, len(spec.heads)
-    learn = learning_code(QuestionSpec(spec, QLearning, Greedy, may_aid=False, may_project=False), False)
+    update_question = learning_code(QuestionSpec(spec, QLearning, Greedy, may_aid=False, may_project=False), False)
     write_taken = value_code(spec).write_taken
 
     @inline
@@ -136,6 +136,6 @@ def explorer_teacher(spec: ContextSpec) -> Compiled:
             # After an end comes a start. Were an end worth nothing, the last steps to a goal would never be retried.
             reward += _DISCOUNT * min(max(work.status.novelty_at_start, LEAST_REWARD / (1.0 - _DISCOUNT)), 0.0)
         own = Transition(actor, before, after, reward, terminated, ended, episode_step, fresh, math.nan, 0.0)
-        learn(work.context, work.explorer, own, q)
+        update_question(work.context, work.explorer, own, q)
 
     return teach_explorer

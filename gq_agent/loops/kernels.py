@@ -190,7 +190,7 @@ def vector_step(spec: Spec) -> Compiled:
     return run
 
 
-class Log(NamedTuple):
+class LoggedRows(NamedTuple):
     """Logged transitions, as `logged` reads them."""
 
     rows: np.ndarray
@@ -226,7 +226,7 @@ def logged(spec: Spec, row_types: str) -> Compiled:
                 row[width + action] = masks[at, action]
         return see(work, number, terminal)
 
-    def run(workspace: Workspace, log: Log, start: int, stop: int) -> int:
+    def run(workspace: Workspace, log: LoggedRows, start: int, stop: int) -> int:
         work, q = by_reference(workspace), scratch(n_actions)
         actor, shuffled, unseen = work.actors[0], len(log.order) > 0, True
         for position in range(start, stop):

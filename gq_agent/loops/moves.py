@@ -73,7 +73,7 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
 def _ring_keeper(spec: Spec) -> Compiled:
     """(work, transition, newness): copies it to each ring that is due one."""
     n_values = spec.context.row.n_values
-    revisits = spec.task.replayed or spec.task.rule.revisit is not None
+    revisits = spec.revisits
     remember = ring_writer(spec.context.row.width, len(spec.context.heads))
 
     @inline
@@ -108,8 +108,8 @@ def _end_episode(episodes: Record, actor: Record) -> None:
 
 def _learning_move(spec: Spec) -> Compiled:
     may_explore, has_rings = spec.may_explore, spec.has_rings
-    revisits = spec.task.replayed or spec.task.rule.revisit is not None
-    learn_task = learning_code(spec.task, False)
+    revisits = spec.revisits
+    update_question = learning_code(spec.task, False)
     measure_newness, teach_explorer = newness_code(spec.context), explorer_teacher(spec.context)
     keep, revisit = _ring_keeper(spec), revisiting_code(spec)
     takes_rare_path = rare_path_code(spec.context.in_lanes)
@@ -119,9 +119,18 @@ def _learning_move(spec: Spec) -> Compiled:
         status, actor, ended = work.status, work.actors[number], terminated or truncated
         before, after = actor.visit, np.uint32(actor.visit ^ 1)
         transition = Transition(
-            number, before, after, reward, terminated, ended, actor.episode_length, True, math.nan, 0.0
+            number,
+            before,
+            after,
+            reward,
+            terminated,
+            ended,
+            actor.episode_length,
+            fresh=True,
+            later_return=math.nan,
+            later_share=0.0,
         )
-        if takes_rare_path(status.task, math.isnan(learn_task(work.context, work.task, transition, q))):
+        if takes_rare_path(status.task, math.isnan(update_question(work.context, work.task, transition, q))):
             status.fault.reward = reward
             return DIVERGED if abs(reward) < OVERFLOW else BAD_REWARD
         newness = 0.0

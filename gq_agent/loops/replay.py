@@ -52,7 +52,8 @@ def _relearning_code(spec: Spec) -> Compiled:
     row_width, may_explore = spec.context.row.width, spec.may_explore
     see = seeing_code(spec.context.layout, spec.masks_supplied, spec.masks_by_state)
     write_values = value_code(spec.context).write_values
-    learn, teach_explorer = learning_code(spec.task, not spec.task.replayed), explorer_teacher(spec.context)
+    update_question = learning_code(spec.task, not spec.task.replayed)
+    teach_explorer = explorer_teacher(spec.context)
 
     @inline
     def relearn(work: Workspace, kept: Record, side: int, next_is_seen: bool, later: float, share: float) -> float:
@@ -71,8 +72,19 @@ def _relearning_code(spec: Spec) -> Compiled:
         for head in range(n_heads):
             visit.action[head] = min(kept.action[head], n_actions - 1)
             value += q[visit.action[head]] / n_heads
-        transition = Transition(0, before, after, kept.reward, kept.terminated, True, 0, False, later, share)
-        delta = learn(context, work.task, transition, q)
+        transition = Transition(
+            0,
+            before,
+            after,
+            kept.reward,
+            kept.terminated,
+            ended=True,
+            episode_step=0,
+            fresh=False,
+            later_return=later,
+            later_share=share,
+        )
+        delta = update_question(context, work.task, transition, q)
         if may_explore and work.status.settings.explores:
             teach_explorer(work, transition, kept.newness)
         return value + delta

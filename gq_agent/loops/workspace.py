@@ -36,6 +36,10 @@ class Spec(NamedTuple):
         return isinstance(behavior, type) and issubclass(behavior, EpsilonGreedy) and not self.context.unaided
 
     @property
+    def revisits(self) -> bool:
+        return self.task.replayed or self.task.rule.revisit is not None
+
+    @property
     def visit_type(self) -> np.dtype:
         return visit_type(self.context.layout, self.context.row.width, len(self.context.heads))
 

@@ -27,6 +27,7 @@ _FOLDS = 3
 _ENTANGLED = 2**0.5  # each fold's noise also shapes the policies that the others judge, which may double the variance
 _CORRECTION = 0.5
 _ENOUGH_FRESH = 0.3  # of the episodes, for those alone to be scored
+_WHOLE_LOG = 0.9  # of a log's episodes match where it is the same log, since a file may lose digits
 _LEAST_ESTIMATED_CHANCE = 0.01
 
 
@@ -152,7 +153,7 @@ def _trained_on(keys: np.ndarray, trained: np.ndarray) -> np.ndarray:
         return np.isin(keys, trained)
     shared = min(len(keys), len(trained))
     same = shared > 0 and (
-        np.mean(keys[:shared] == trained[:shared]) > 0.9 or np.array_equal(np.sort(keys), np.sort(trained))
+        np.mean(keys[:shared] == trained[:shared]) > _WHOLE_LOG or np.array_equal(np.sort(keys), np.sort(trained))
     )
     return (np.arange(len(keys)) < shared) & same
 
@@ -165,6 +166,11 @@ def assess(state: AgentState, data: Transitions) -> Assessment:
     if not seen.any():
         return _assess(state, data, experience)
     if np.mean(~seen) < _ENOUGH_FRESH:
+        if state.online or seen.sum() < _WHOLE_LOG * len(state.trained_on):
+            raise ValueError(
+                "The agent has learnt from these episodes, and from more besides. Policies fitted to parts of them "
+                "would say nothing of its own. Judge it by episodes that it has not seen."
+            )
         return _cross_fitted(state, data, experience.groups())
     note = f"The policy was trained on {seen.sum():,} of these episodes, which were left out."
     return _assess(state, data.part(~seen[Episodes.of(experience).numbers]))._replace(note=note)

@@ -46,6 +46,7 @@ def take_in(state: AgentState, data: Transitions, cautious: bool) -> Log:
     if learning.untrained and np.isfinite(some_rows).all():
         learning.review_features(some_rows, len(experience))
     learning.task.centering["levelled"] = True  # later learning online must keep the values' level
+    learning.unfinished = {}
     state.trained_on = np.append(state.trained_on, experience.episode_keys())
     return Log(data, experience, state.actions, cautious, state.coverage)
 
@@ -53,6 +54,7 @@ def take_in(state: AgentState, data: Transitions, cautious: bool) -> Log:
 def learn_by_fit(state: AgentState, log: Log, restart: bool) -> Fit | None:
     """None where least squares diverges, as it can off-policy, and the agent's passes would not."""
     settings, learning = state.settings, state.learning
+    learning.plan_run(len(log.experience), restart)  # first, because a review that is due may change the weights
     found = fit(log, settings, learning.basis, None if learning.untrained else learning.task.theta.copy())
     if not found.in_range and settings.guarded and not callable(settings.target_policy):
         return None
@@ -61,7 +63,6 @@ def learn_by_fit(state: AgentState, log: Log, restart: bool) -> Fit | None:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     state.adopt(found.values)
     state.coverage, state.fit = found.coverage, found.report
-    learning.plan_run(len(log.experience), restart)
     learning.task.note_rewards(found.experience.rewards, found.experience.terminated)
     learning.clock["steps"] += len(log.experience)
     return found

@@ -30,7 +30,7 @@ class DatasetStream:
         masked, settings = experience.masks is not None, state.settings
         self.actors = Actors(state, 1, masked, logged=True)
         shuffles = settings.divides_by_norm and not settings.offline_trace_decay
-        self._log = kernels.Log(
+        self._log = kernels.LoggedRows(
             experience.rows,
             experience.next_rows,
             NO_MASKS if experience.masks is None else experience.masks,

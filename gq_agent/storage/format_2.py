@@ -26,7 +26,7 @@ _RENAMED = {
     "habits.": "behavior.",
     "batch.lane": "batch.actor",
 }
-_FOLLOW_ALPHA = {"alpha", "beta", "regularization", "behavior_policy", "centering"}
+_FOLLOW_ALPHA = {"alpha", "beta", "regularization", "behavior_policy", "centering", "trace_decay"}
 _FULL_CORRECTION = 3  # the stage at which its guard ran Algorithm 1
 
 

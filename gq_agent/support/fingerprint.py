@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-_OURS = ("gq_agent", "gq_envs")
+OUR_PACKAGES = ("gq_agent", "gq_envs")
 _PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...), np.generic)
 _BOOKKEEPING = {"__module__", "__dict__", "__weakref__", "__doc__", "__slotnames__", "_abc_impl", "__firstlineno__"}
 
@@ -34,7 +34,7 @@ def source_digest(paths: Iterable[Path]) -> str:
 def is_ours(thing: object) -> bool:
     """Whether a class or function, or else an object's class, is part of this library."""
     owner = thing if isinstance(thing, type | types.FunctionType) else type(thing)
-    return owner.__module__.partition(".")[0] in _OURS
+    return owner.__module__.partition(".")[0] in OUR_PACKAGES
 
 
 @functools.cache
@@ -52,7 +52,7 @@ def _is_installed_file(file: Path) -> bool:
 def is_installed(module_name: str | None) -> bool:
     """Whether a module is Python's, ours or an installed package's, and so no part of the user's project."""
     package = (module_name or "").partition(".")[0]
-    if package in _OURS or package in sys.stdlib_module_names:
+    if package in OUR_PACKAGES or package in sys.stdlib_module_names:
         return True
     file = getattr(sys.modules.get(module_name or ""), "__file__", None)
     return package != "__main__" and bool(file) and _is_installed_file(Path(str(file)))
@@ -73,7 +73,7 @@ class Fingerprint:
 
     def __init__(self, value: object) -> None:
         self._digest = hashlib.sha256()
-        self._seen: dict[int, object] = {}  # holds each object, so that no id is used twice
+        self._seen: dict[int, tuple[int, object]] = {}  # by id: its place, and itself so that no id is used twice
         self.modules: set[str] = set()  # the user's, in which the code was found
         self._add(value)
 
@@ -105,10 +105,14 @@ class Fingerprint:
         elif isinstance(value, Mapping):
             self._add(sorted(value.items(), key=lambda item: repr(item[0])))
         elif id(value) in self._seen:
-            self._write("again")
+            self._write("again", self._seen[id(value)][0])
         else:
-            self._seen[id(value)] = value
+            self._seen[id(value)] = len(self._seen), value
             self._add_object(getattr(value, "py_func", value))  # a function under numba's @njit
+
+    def _follows(self, module_name: str) -> bool:
+        """Whether what a function takes from this module counts by its contents."""
+        return not is_installed(module_name)
 
     def _add_object(self, value: object) -> None:
         if isinstance(value, types.ModuleType):
@@ -145,7 +149,7 @@ class Fingerprint:
         enclosed = inspect.getclosurevars(function).nonlocals
         self._add([function.__code__, function.__defaults__, function.__kwdefaults__, enclosed, used])
         for module in (*used.values(), *enclosed.values()):
-            if isinstance(module, types.ModuleType) and not is_installed(module.__name__):
+            if isinstance(module, types.ModuleType) and self._follows(module.__name__):
                 self.modules.add(module.__name__)
                 self._add({name: vars(module)[name] for name in names if name in vars(module)})
 

@@ -85,6 +85,7 @@ class Actors:
         self, state: AgentState, n_actors: int, masked: bool, logged: bool = False, basis: Basis | None = None
     ) -> None:
         self.state, self.learning = state, state.learning
+        self.values = state.values
         self.logged = logged
         self._own_basis = basis
         settings = state.settings.for_logged_data() if logged else state.settings

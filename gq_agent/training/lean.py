@@ -18,7 +18,8 @@ LONG_RUN = 2**20  # steps, in all of a cohort's runs
 
 
 def is_unaided(settings: Settings) -> bool:
-    return settings.textbook and not (settings.tracks_usage or isinstance(settings.behavior_policy, HeldEpsilonGreedy))
+    holds_actions = isinstance(settings.behavior_policy, HeldEpsilonGreedy)
+    return settings.textbook and not (settings.tracks_usage or settings.replay or holds_actions)
 
 
 def lean_spec(spec: Spec, all_settings: Sequence[Settings], n_steps: int) -> Spec:

@@ -137,6 +137,7 @@ class Learner:
         """The environment, joined to the weights and ready to advance."""
         if self.env is None:
             raise ValueError("learn needs an environment: pass env= to the constructor or to load, or call set_env")
+        self._forget_stale_loops()
         state, stream = self.state, self._stream
         state.require_code()
         if stream is None:
@@ -153,10 +154,20 @@ class Learner:
         """After learning offline, which may have changed the features and the settings."""
         self._stream = self._own_loop = None
 
+    def _forget_stale_loops(self) -> None:
+        """They hold the arrays of the values that they were made for."""
+        if any(loop and loop.actors.values is not self.state.values for loop in (self._stream, self._own_loop)):
+            self.forget_loops()
+
     def own_loop(self, masked: bool) -> OwnLoop:
         loop = self._own_loop
-        if loop is None or (masked and not loop.actors.spec.masks_supplied):
-            state = self.state
+        if (
+            loop is None
+            or (masked and not loop.actors.spec.masks_supplied)
+            or loop.actors.values is not loop.actors.state.values
+        ):
+            self._forget_stale_loops()
+            state, loop = self.state, self._own_loop
             state.require_code()
             actors = Actors(state, 1, masked)
             if episode := loop.actors.episode() if loop else section(state.learning.unfinished, _OWN):

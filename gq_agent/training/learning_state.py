@@ -45,7 +45,7 @@ class LearningState:
         self._steps = status_array["clock"]["steps"]
 
     def use_basis(self, basis: Basis) -> None:
-        """Start with these features, and weights of 0."""
+        """For a state that has not learnt yet: take these features, with weights of 0."""
         n_weights = basis.encoder.n_weights
         self.task = Weights.zeros(self.settings.rule.vectors, n_weights, self.status["task"])
         self.explorer = Weights.zeros(("theta",), n_weights if self.settings.explores else 0, self.status["explorer"])

@@ -113,9 +113,11 @@ class AgentState:
         if not isinstance(values, LinearValues):
             self.values, self.known_learning = values, None
             return
-        learning = self.known_learning or LearningState(values.basis, self.settings)
-        if values.basis is not learning.basis:
+        learning = self.known_learning
+        if learning and learning.untrained and values.basis is not learning.basis:
             learning.use_basis(values.basis)
+        elif not learning or values.basis is not learning.basis:
+            learning = LearningState(values.basis, self.settings)
         learning.task.assign("theta", values.theta)
         learning.task.allow_present_values(values.basis.encoder)
         self.values, self.known_learning = learning.values, learning

@@ -43,7 +43,8 @@ class ValueFunction:
     heads: tuple[int, ...]
 
     def __init_subclass__(cls) -> None:
-        cls.kinds[cls.kind] = cls
+        if "kind" in vars(cls):
+            cls.kinds[cls.kind] = cls
 
     def action_values(self, rows: np.ndarray) -> np.ndarray:
         """Of shape (rows, choices)."""

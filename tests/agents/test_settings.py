@@ -1,5 +1,6 @@
 """Settings are complete: how one came by its value makes no difference."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -58,3 +59,29 @@ def test_any_other_setting_stays_on_loading():
     settings = Agent.load("model", textbook=True).settings
     assert settings["alpha"] == "adaptive:0.3:0:1"
     assert settings["behavior_policy"] == "explorer:0.4"
+
+
+@pytest.mark.parametrize(("offline", "expected"), [(0.8, 0.5), (0.2, 0.2)])
+def test_the_offline_trace_follows_a_new_trace_only_if_they_were_equal(offline, expected):
+    Agent(CAR, trace_decay=0.8, offline_trace_decay=offline).save("model")
+    assert Agent.load("model", trace_decay=0.5).settings["offline_trace_decay"] == expected
+
+
+def test_a_new_gamma_does_not_change_what_a_new_alpha_does():
+    Agent("Garnet", seed=0).save("model")
+    assert Agent.load("model", alpha=0.1, gamma=0.9).settings == Agent.load("model", alpha=0.1).settings | {
+        "gamma": 0.9
+    }
+
+
+def test_a_new_seed_gives_a_loaded_agent_that_seeds_draws():
+    Agent("MDP3", seed=0).save("model")
+    draws = [[agent.act(0) for _ in range(40)] for agent in (Agent.load("model", seed=1), Agent("MDP3", seed=1))]
+    assert draws[0] == draws[1]
+
+
+def test_a_copy_goes_on_like_its_original_after_a_log(data):
+    agents = [original := Agent(CAR, seed=0).learn(50), copy.deepcopy(original)]
+    for agent in agents:
+        agent.learn_offline(data, 1, cautious=False).learn(100, reset_num_timesteps=False)
+    np.testing.assert_array_equal(agents[0].theta, agents[1].theta)

@@ -13,6 +13,7 @@ from helpers import ROOT, scalars
 from PIL import Image
 
 from gq_agent import GreedyGQAgent
+from gq_agent.cli.options import env_arguments
 from gq_agent.commands.run_folder import RunFolder
 
 TRAIN = [sys.executable, str(ROOT / "train.py")]
@@ -256,3 +257,10 @@ def test_resuming_from_a_kept_model_keeps_it_too(cli):
     cli("train", "--resume", folder, "--steps", 10)
     cli("train", "--resume", folder / "model_10_steps.zip", "--steps", 5)
     assert sorted(GreedyGQAgent.load(path).num_timesteps for path in folder.glob("*.zip")) == [10, 15, 20]
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"), [("true", True), ("Yes", True), ("on", True), ("FALSE", False), ("no", False), ("off", False)]
+)
+def test_a_switch_takes_the_usual_words(word, meant):
+    assert env_arguments([f"slippery={word}"]) == {"slippery": meant}

@@ -101,3 +101,12 @@ def test_three_commands(cli):
     assert "Choose another name" in cli("export", "log_greedy-gq_1", "log.csv")[2]
     assert cli("export", "log_greedy-gq_1", "policy.csv")[0] == 0
     assert pd.read_csv("policy.csv").iloc[:, :2].values.tolist() == [["$b^$", "'-5%"], ["'=a", "'-5%"]]
+
+
+@pytest.mark.parametrize("online", [False, True])
+def test_the_training_log_cannot_judge_an_agent_that_has_learnt_more(online):
+    data = logged("MDP3", 3_000, max_episode_steps=20)
+    agent = GreedyGQAgent("MDP3", seed=0).learn_offline(data, 1, cautious=False)
+    agent.learn(10) if online else agent.learn_offline(logged("MDP3", 3_000, seed=1, max_episode_steps=20), 1)
+    with pytest.raises(ValueError, match="from more besides"):
+        evaluate_offline(agent, data)

@@ -314,3 +314,10 @@ def test_one_algorithm_is_never_shown_under_two_names():
     report = compare("Baird", seeds=2, steps=100, workers=1)
     assert list(report.summary["algorithms"]) == ["greedy-gq", "q-learning"]
     assert "are the same, so one is shown" in str(report)
+
+
+def test_a_difference_is_the_later_algorithm_less_the_first():
+    rows = compare("Baird", ["greedy-gq", "q-learning"], seeds=2, steps=500, workers=1).summary["algorithms"]
+    gap = rows["q-learning"]["final_J"].mean - rows["greedy-gq"]["final_J"].mean
+    assert gap > 0
+    assert rows["q-learning"]["final_J_difference"].mean == pytest.approx(gap)

@@ -90,6 +90,8 @@ def identities(**variables):
     ("path", "old", "new", "kernel_changes", "runs_change"),
     [
         ("gq_agent/engine/step_sizes.py", "_DRIFT_GAIN = 2.0", "_DRIFT_GAIN = 3.0", True, True),
+        ("gq_agent/engine/guard.py", "_IDLING_COST = 0.01", "_IDLING_COST = 0.02", True, True),
+        ("gq_agent/loops/moves.py", "values.write_values if spec", "values.write_taken if spec", True, True),
         ("gq_agent/engine/vectors.py", "return total * head_share", "return total", True, True),
         ("gq_agent/compiler/simd.py", "builder.fadd", "builder.fsub", True, True),
         ("gq_envs/finite.py", "return outcome.reward", "return -outcome.reward", True, False),

@@ -112,3 +112,15 @@ def test_values_that_were_learnt_offline_keep_their_level_online():
     for _ in range(20):
         agent.learn(500, reset_num_timesteps=False)
         np.testing.assert_allclose(agent.q_values(np.arange(8)).max(axis=1), before, rtol=0.05)
+
+
+@pytest.mark.parametrize("offset", [10, 1_000, -1_000])
+def test_the_first_actions_tried_keep_no_head_start_on_a_constant(offset):
+    rng = np.random.default_rng(0)
+    mdp = FiniteMDP(rng.dirichlet(np.ones(6), (6, 50)), rng.random((6, 50)) + offset)
+    values = GreedyGQAgent(mdp, seed=0).learn(300_000).q_values(np.arange(6)).max(axis=1)
+    assert values == pytest.approx(mdp.optimal_values(0.99), abs=0.3)
+
+
+def test_a_log_alone_gives_no_average_reward():
+    assert GreedyGQAgent(gamma=1.0).learn_offline(logged(eight_states(), 200), 1).average_reward is None

@@ -7,7 +7,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from helpers import logged
+from helpers import Guess, logged
 from simulators import Offers
 from tasks import with_noise
 
@@ -92,3 +92,8 @@ def test_a_lookup_table_has_every_state():
 def test_anything_else_is_refused(features, path, message):
     with pytest.raises(ValueError, match=message):
         GreedyGQAgent("MountainCar-v0", features).export(path)
+
+
+def test_a_lookup_table_names_states_that_do_not_count_from_0():
+    agent = GreedyGQAgent(Guess(spaces.Discrete(2, start=5), None), theta0=[1, 0, 0, 2])
+    assert pd.read_csv(agent.export("policy.csv")).to_numpy().tolist() == [[5, 0, 1], [6, 1, 2]]

@@ -202,3 +202,10 @@ def test_a_long_runs_lean_kernel_gives_the_same_weights(name, settings, monkeypa
     lean = GreedyGQAgent(name, seed=0, **settings).learn(3_000)
     assert [spec.context.unaided for _, spec in stream_of(lean).actors._bound] == [True]
     np.testing.assert_array_equal([lean.theta, lean.omega], [general.theta, general.omega])
+
+
+def test_a_long_textbook_run_replays_as_a_short_one_does(monkeypatch):
+    settings = {"textbook": True, "replay": 1, "seed": 0}
+    short = GreedyGQAgent("gq/MountainCar-v0", **settings).learn(2_000)
+    monkeypatch.setattr("gq_agent.training.lean.LONG_RUN", 1)
+    np.testing.assert_array_equal(GreedyGQAgent("gq/MountainCar-v0", **settings).learn(2_000).theta, short.theta)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import Unknown, scalars
 
-from gq_agent import DivergenceError, GreedyGQAgent, OneHotFeatures, QLearningAgent, make_env
+from gq_agent import DivergenceError, GreedyGQAgent, OneHotFeatures, QLearningAgent, make_env, sweep
 
 ALWAYS = {
     "train/td_error",
@@ -124,3 +124,10 @@ def test_verbose_prints_the_settings_and_bounds(capsys):
     assert "low: [-4.8" in out
     assert "train/td_error" in out
     assert "100/100" in err
+
+
+def test_a_monitors_return_takes_the_place_of_the_one_that_the_agent_saw():
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make("MountainCar-v0"))
+    scaled = gym.wrappers.TransformReward(env, lambda reward: reward / 100)
+    report = sweep(scaled, seeds=1, steps=400, points=2, workers=1, pictures=False)
+    assert report.results.jobs[0].curves("return").tolist() == [[-200, -200, -200]]

@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from gymnasium.spaces import Discrete
 from helpers import logged, state_of
 
 from gq_agent import Agent, evaluate, evaluate_offline
+from gq_agent.features.basis import NO_MASKS
 from gq_agent.spaces.observations import Reader
+from gq_agent.values import LinearValues
 from gq_agent.values.value_function import Packed, ValueFunction
 
 
@@ -98,3 +101,24 @@ def test_it_is_exported_to_a_lookup_table():
 def test_learning_step_by_step_is_refused(car):
     with pytest.raises(ValueError, match="stump values, which have no weights"):
         car.learn(10)
+
+
+def test_learning_goes_on_from_other_linear_values():
+    agent = Agent("gq/MountainCar-v0", seed=0).learn(500)
+    other = state_of(Agent("gq/MountainCar-v0", "tiles:16:20", theta0=-1.0)).values
+    state_of(agent).adopt(other)
+    assert len(agent.learn(100).theta) == len(other.theta)
+    assert np.any(agent.theta != -1)
+
+
+def test_a_subclass_does_not_take_its_parents_kind():
+    class Variant(LinearValues):
+        pass
+
+    assert ValueFunction.kinds["linear"] is LinearValues
+
+
+def test_each_head_chooses_among_its_own():
+    stump = Stump(Discrete(2), 0, 0.5, [[1, 0, 0, 0, 1], [0, 1, 1, 0, 0]])
+    stump.heads = (2, 3)
+    assert stump.choose(np.array([[0.0], [1.0]]), NO_MASKS, None, np.zeros(1, int)).tolist() == [[0, 4], [1, 2]]
