@@ -1,24 +1,21 @@
 """Whole commands, by the wall clock: start-up, memory and sweeps. `python benchmarks/commands.py`."""
 
 import contextlib
-import io
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
 
+import earlier
 import psutil
 
 from gq_agent import GreedyGQAgent
 
 HERE = Path(__file__).parent
 TRAIN, COMMAND = [str(HERE.parent / "train.py")], ["-m", "gq_agent"]
-RELEASE_0_1 = "f030a50"
-FIRST_RUN = "import sys, gq_agent; gq_agent.GreedyGQAgent(sys.argv[1]).learn(1000)"
 OFFLINE = """
 import sys, cases, gq_agent, numpy
 env = gq_agent.make_env("gq/MountainCar-v0", max_episode_steps=5000)
@@ -53,19 +50,19 @@ def show(what, result):
 
 
 def first_runs():
-    """With nothing compiled yet, against release 0.1.0 from the repository's history."""
-    with tempfile.TemporaryDirectory() as old:
-        archive = subprocess.run(["git", "archive", RELEASE_0_1], cwd=HERE.parent, capture_output=True, check=True)
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(old, filter="data")
-        Path(old, "envs").rename(Path(old, "gq_envs"))
-        for env in ("MDP3", "gq/MountainCar-v0", "CartPole-v1"):
-            seconds = []
-            for source in (str(HERE.parent), old) * 3:
-                with tempfile.TemporaryDirectory() as empty:
-                    seconds.append(run("-c", FIRST_RUN, env, NUMBA_CACHE_DIR=empty, PYTHONPATH=source)[0])
-            now, before = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
-            show(f"First `learn` on {env}, compiling included", f"{now:.1f} s: {now / before:.2f} of 0.1.0's time")
+    """With nothing compiled yet, and then with one setting changed, against release 0.2.0."""
+    sources = {"now": str(HERE.parent), "0.2.0": earlier.environment()["PYTHONPATH"]}
+    changes = ["", "--alpha 0.1", "--radius 10", "--regularization 1", "--centering true"]
+    seconds = {(name, change): [] for name in sources for change in changes}
+    for name in [*sources] * 3:
+        with tempfile.TemporaryDirectory() as empty:
+            for change in changes:
+                gamma = ["--gamma", "1"] if "centering" in change else []  # MDP3's features hold no constant
+                command = *COMMAND, "train", "--env", "MDP3", *change.split(), *gamma
+                seconds[name, change].append(run(*command, NUMBA_CACHE_DIR=empty, PYTHONPATH=sources[name])[0])
+    for change in changes:
+        now, before = (statistics.median(seconds[name, change]) for name in sources)
+        show(f"`train --env MDP3`, {f'then `{change}`' if change else 'cold'}", f"{now:.1f} s; 0.2.0: {before:.1f} s")
 
 
 def start_up():

@@ -140,3 +140,9 @@ def test_the_values_are_the_same_in_any_unit_of_features(kind):
         for unit in (0.01, 100.0)
     )
     np.testing.assert_allclose(small, large, rtol=1e-6)
+
+
+def test_a_huge_penalty_lifts_no_value_where_states_share_weights():
+    features = np.einsum("sg,ab->sabg", np.eye(4)[np.arange(8) % 4], np.eye(3)).reshape(8, 3, 12)
+    agent = GreedyGQAgent(eight_states(penalty=-1e6), features, seed=0).learn(200_000)
+    assert agent.q_values(np.arange(8)).max() <= 100  # no reward is above 1

@@ -186,3 +186,12 @@ def test_runs_of_format_2_go_on_learning():
 
 def test_a_default_model_of_format_2_gets_todays_defaults():
     assert Agent.load(UNFINISHED / "predictor").settings == ValuePredictor("RandomWalk", seed=0).settings
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "format_3").glob("*.zip")), ids=lambda path: path.stem)
+def test_format_3_still_opens(path):
+    expected, agent = json.loads(path.with_suffix(".json").read_text()), Agent.load(path)
+    values = agent.values if isinstance(agent, ValuePredictor) else agent.q_values
+    observations = expected["observations"] if path.stem == "table" else np.array(expected["observations"])
+    np.testing.assert_allclose(values(observations), expected["values"], rtol=1e-12)
+    assert agent.num_timesteps == expected["steps"]
