@@ -146,33 +146,6 @@ def sarsa_loop(name, steps):
     return run, steps
 
 
-def swift_sarsa_loop(name, steps):
-    """The same loop with SwiftSarsa, which also adapts its step sizes. It has no tile coder, so it is lent ours."""
-    from swiftsarsa import SwiftSarsaBinaryFeatures
-
-    env = gq_agent.TileFeatures(make_env(name), 8, 8)
-    sizes, n_actions, rng = env.observation_space.nvec, int(env.action_space.n), np.random.default_rng(0)
-    learner, firsts = (
-        SwiftSarsaBinaryFeatures(sizes.sum(), n_actions, 0.9, 0.0125, 1e-3, 1, 0.999, 1e-6, 1e-8),
-        sizes.cumsum() - sizes,
-    )
-
-    def run():
-        (tiles, _), reward, discount = env.reset(), 0.0, 0.0
-        for draw in rng.random(steps).tolist():
-            active = (tiles + firsts).tolist()
-            values = learner.get_action_values(active)
-            action = int(draw * 10 * n_actions) if draw < 0.1 else values.index(max(values))
-            learner.learn(active, reward, discount, action)
-            tiles, reward, terminated, truncated, _ = env.step(action)
-            discount = 0.0 if terminated or truncated else 0.99
-            if not discount:
-                tiles, _ = env.reset()
-
-    run()
-    return run, steps
-
-
 def own_loop(name, steps, settings):
     agent = GreedyGQAgent(name, seed=0, **settings)
 

@@ -1,4 +1,4 @@
-"""Greedy-GQ as the best users of JAX and of NumPy would write it. Run by `speed.py`, in the peers' environment.
+"""Greedy-GQ as the best users of JAX would write it. Run by `speed.py`, in the peers' environment.
 
 Each function sets up and warms one case, and returns (function to time, steps that it makes).
 """
@@ -143,33 +143,3 @@ def jax_mountain_car(n_runs, n_steps):
         return jax.lax.scan(step, (state, tiles(observation), zeros, zeros), draws)[0][2]
 
     return _timed_jax(run, n_runs, n_steps)
-
-
-def numpy_mountain_car(n_steps):
-    import gymnasium as gym
-    from PyFixedReps import TileCoder, TileCoderConfig
-
-    env, scale = gym.make("MountainCar-v0"), TILINGS**-0.5
-    coder = TileCoder(
-        TileCoderConfig(tiles=TILES, tilings=TILINGS, dims=2, input_ranges=list(zip(LOW, HIGH, strict=True)))
-    )
-    coder.get_indices(LOW)
-
-    def run():
-        theta, omega = np.zeros((2, 3, coder.features()))
-        active = coder.get_indices(env.reset(seed=0)[0])
-        for draw in np.random.default_rng(0).random(n_steps).tolist():
-            q = theta[:, active].sum(axis=1)
-            action = int(draw / EPSILON * 3) if draw < EPSILON else int(q.argmax())
-            observation, reward, terminated, truncated, _ = env.step(action)
-            after = coder.get_indices(observation)
-            next_q = theta[:, after].sum(axis=1)
-            best, discount = next_q.argmax(), 0.0 if terminated else GAMMA
-            delta = reward + (discount * next_q[best] - q[action]) * scale
-            omega_phi = omega[action][active].sum() * scale
-            theta[action][active] += ALPHA * delta * scale
-            theta[best][after] -= ALPHA * discount * omega_phi * scale
-            omega[action][active] += BETA * (delta - omega_phi) * scale
-            active = coder.get_indices(env.reset()[0]) if terminated or truncated else after
-
-    return run, n_steps

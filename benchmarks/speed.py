@@ -109,17 +109,13 @@ GROUPS = {
     "Wrapper, on CartPole-v1": wrapped("CartPole-v1", "TileFeatures"),
     "Wrapper, on FrozenLake-v1": wrapped("FrozenLake-v1", "OneHotFeatures"),
     "Wrapper, on Taxi-v4": wrapped("Taxi-v4", "OneHotFeatures"),
-    "Your own loop, on gq/MountainCar-v0": {
-        "SwiftSarsa": ours("swift_sarsa_loop", *CAR, 100_000),
-        "act and update": ours("sarsa_loop", *CAR, 100_000),
-    },
+    "Your own loop, on gq/MountainCar-v0": {"act and update": ours("sarsa_loop", *CAR, 100_000)},
     "Traces of λ = 0.9, on gq/MountainCar-v0": {
         name: on_car(500_000, target_policy=f"{name}:5", trace_decay=0.9) for name in ("softmax", "mellowmax")
     },
     "Mountain Car, λ = 0": {
         "JAX, vmap over 256": ["peers", "jax_mountain_car", 256, 5_000],
         "JAX, one scan": ["peers", "jax_mountain_car", 1, 300_000],
-        "NumPy and PyFixedReps": ["peers", "numpy_mountain_car", 20_000],
         "learn": on_car(5_000_000),
     },
     "Settings, on gq/MountainCar-v0": {

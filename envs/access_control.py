@@ -1,7 +1,5 @@
 """The access-control queue: Example 10.2 of Sutton and Barto (2018)."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The acrobot (Sutton 1996), compiled."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -16,7 +14,7 @@ TOP_SPINS = 4 * math.pi, 9 * math.pi
 _OWN = INERTIA + MASS * CENTRE**2  # a link's inertia about its joint
 _COUPLING = MASS * LENGTH * CENTRE
 
-State = tuple[float, float, float, float]  # the shoulder's and the elbow's angles, then their spins
+type State = tuple[float, float, float, float]  # the shoulder's and the elbow's angles, then their spins
 
 
 @inline

@@ -1,7 +1,5 @@
 """The cart and pole (Barto, Sutton and Anderson 1983), compiled."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

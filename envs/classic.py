@@ -1,7 +1,5 @@
 """What the compiled classic-control environments share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import ClassVar
 

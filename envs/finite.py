@@ -1,7 +1,5 @@
 """Any finite MDP as a compiled Gymnasium environment."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Mountain Car (Moore 1990), compiled."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The testbeds of off-policy prediction. Each brings the features, policies and γ for a `ValuePredictor`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent import FiniteMDP

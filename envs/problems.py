@@ -1,7 +1,5 @@
 """The finite problems of the literature."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent import FiniteMDP, Greedy, HorizonPower, Softmax

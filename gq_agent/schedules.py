@@ -3,12 +3,10 @@
 Compiled code follows one straight `Segment` at a time, and returns to Python for the next.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -254,7 +252,7 @@ class Remaining(Schedule):
         return start, min(start + width, total)
 
 
-Rate: TypeAlias = float | str | Schedule | Callable[[float], float]
+type Rate = float | str | Schedule | Callable[[float], float]
 
 
 def as_schedule(setting: str, value: object) -> Schedule:

@@ -3,8 +3,6 @@
 Only making an agent sees what was given. `Settings` are complete, so agents with equal ones learn equally.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 from collections.abc import Mapping

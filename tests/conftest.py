@@ -1,11 +1,9 @@
-import dataclasses
 import json
 import os
 import random
 from pathlib import Path
 from types import SimpleNamespace
 
-import gymnasium as gym
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -17,11 +15,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 import gq_envs  # noqa: E402, F401
-
-# Older releases of Gymnasium have these under their earlier numbers, with the same default behaviour.
-for name, earlier in (("Taxi-v4", "Taxi-v3"), ("CliffWalking-v1", "CliffWalking-v0")):
-    if name not in gym.registry:
-        gym.registry[name] = dataclasses.replace(gym.registry.pop(earlier), id=name)
 
 
 @pytest.fixture(autouse=True)

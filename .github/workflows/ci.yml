@@ -18,38 +18,29 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
       - run: bash .ci/run
 
   tests:
-    name: ${{ matrix.os }}, ${{ matrix.dependencies }} dependencies
+    name: Tests on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, macos-latest, windows-latest]
-        dependencies: [oldest, newest]
-        include:
-          - { dependencies: oldest, python: "3.11" }
-          - { dependencies: newest, python: "3.13" } # Box2D has no wheels for later ones
+        os: [macos-latest, windows-latest]
     defaults:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
           cache: pip
-      - if: matrix.dependencies == 'oldest'
-        run: |
-          python .ci/oldest.py > oldest.txt
-          python -m pip install --constraint oldest.txt -e ".[dev]"
-      - if: matrix.dependencies == 'newest'
-        run: python -m pip install -e ".[dev]"
+      - run: python -m pip install -e ".[dev]"
       - run: python -m pytest -n auto --dist worksteal

@@ -1,7 +1,5 @@
 """The agents that learn action values, and so a policy."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Self
 

@@ -1,7 +1,5 @@
 """What `Agent` and `ValuePredictor` have in common: learning from an environment, logging and saving."""
 
-from __future__ import annotations
-
 import importlib.util
 import io
 import secrets

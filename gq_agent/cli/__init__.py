@@ -1,7 +1,5 @@
 """The command line. Each command is a thin layer over one function in `gq_agent.commands`."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import logging

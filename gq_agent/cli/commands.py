@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -33,13 +33,12 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 
-_Result = TypeVar("_Result")
 Algo = Annotated[str | None, Parameter(help=f"By default greedy-gq. One of {ALGORITHMS}.")]
 Env = Annotated[str, Parameter(help=ENV_HELP)]
 _DEFAULTS, _RUNS, _NO_COLUMNS = AgentOptions(), RunOptions(), TableColumns()
 
 
-def _call(function: Callable[..., _Result], *arguments: object, **options: object) -> _Result:
+def _call[Result](function: Callable[..., Result], *arguments: object, **options: object) -> Result:
     with contextlib.redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
         return function(*arguments, **options)
 

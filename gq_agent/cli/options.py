@@ -33,7 +33,7 @@ _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 def _value(text: str) -> object:
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 

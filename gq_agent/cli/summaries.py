@@ -1,7 +1,5 @@
 """Summaries for a person to read."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Which of Theorem 1's four assumptions hold, and whether Q-learning is unstable."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

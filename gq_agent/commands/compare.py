@@ -1,7 +1,5 @@
 """Algorithms side by side, on the same seeds."""
 
-from __future__ import annotations
-
 import importlib.util
 import itertools
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """How good a saved policy is, and what it looks like."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """How good a policy is, by logged data alone."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import dataclass

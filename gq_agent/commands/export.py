@@ -1,7 +1,5 @@
 """A saved policy, as a file that runs without this library."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from gq_agent.agents.agent import Agent

@@ -1,7 +1,5 @@
 """What `compare` and `sweep` share."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path

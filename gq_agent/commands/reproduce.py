@@ -1,7 +1,5 @@
 """Published results, reproduced."""
 
-from __future__ import annotations
-
 from gq_agent.commands.compare import compare
 from gq_agent.commands.published import figure1, rate, successors, textbook
 from gq_agent.commands.published.study import Study

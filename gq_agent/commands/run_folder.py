@@ -1,7 +1,5 @@
 """The folder of one `train` run."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

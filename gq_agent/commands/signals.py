@@ -1,7 +1,5 @@
 """Stopping a run on Ctrl-C or SIGTERM without losing it."""
 
-from __future__ import annotations
-
 import _thread
 import contextlib
 import signal

@@ -1,7 +1,5 @@
 """A resumable grid over agent settings and seeds."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """One run, with its folder: TensorBoard events, the model, the settings and a picture."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -6,8 +6,6 @@ record in registers and vectorises that loop, turning each `if` into a choice be
 as with a loop of unknown length inside, the loop stays scalar and gives the same numbers.
 """
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

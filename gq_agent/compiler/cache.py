@@ -1,7 +1,5 @@
 """Machine code on disk. An entry's name is a digest of all that it was made from, so none can be stale."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging

@@ -1,7 +1,5 @@
 """numba's report of a mistake in a user's function, which runs to a hundred lines, in one."""
 
-from __future__ import annotations
-
 import linecache
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """exp with no call and no branch, so that a loop around it can be vectorised."""
 
-from __future__ import annotations
-
 import math
 
 from llvmlite import ir

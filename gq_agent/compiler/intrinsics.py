@@ -1,9 +1,5 @@
 """The few things that compiled code needs and numba's Python does not have, by numba's extension API."""
 
-from __future__ import annotations
-
-from typing import TypeAlias
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -11,7 +7,7 @@ from numba.extending import intrinsic
 
 from gq_agent.support.aliases import Native
 
-Scratch: TypeAlias = Native  # what `scratch` returns: indexed like an array, with no length
+type Scratch = Native  # what `scratch` returns: indexed like an array, with no length
 
 
 def stack_floats(builder: Native, count: int) -> Native:

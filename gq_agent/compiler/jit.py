@@ -5,14 +5,12 @@ so each run gets a loop with its sizes folded in.
 A *piece* is a function that is pasted into its callers; a *kernel* is one that Python calls.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gc
 from collections.abc import Callable, Hashable, Iterator
 from types import FunctionType
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -23,9 +21,8 @@ from gq_agent.compiler.pipeline import Pipeline, require
 from gq_agent.support.aliases import Native
 from gq_agent.support.fingerprint import fingerprint, is_ours
 
-Compiled: TypeAlias = Callable[..., Any]  # a function that only compiled code may call
-Record: TypeAlias = Any  # one element of a structured array, whose fields are attributes
-_Function = TypeVar("_Function", bound=Compiled)
+type Compiled = Callable[..., Any]  # a function that only compiled code may call
+type Record = Any  # one element of a structured array, whose fields are attributes
 
 # No reference counting: compiled code allocates nothing, and Python holds every array meanwhile.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": Pipeline}
@@ -43,7 +40,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def inline(function: _Function) -> _Function:
+def inline[Function: Compiled](function: Function) -> Function:
     """Compile a function for rules, policies or feature maps to call. It may not allocate; Python cannot call it."""
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
@@ -62,7 +59,7 @@ def with_runtime(function: Native) -> Compiled:
     )
 
 
-def standalone(function: _Function) -> _Function:
+def standalone[Function: Compiled](function: Function) -> Function:
     """A function that Python can call too, and so can a user's `@njit` function. It may call no piece."""
     return numba.njit(function, forceinline=True, error_model="numpy", _nrt=False)
 
@@ -89,7 +86,7 @@ def _versions(constants: tuple[Hashable, ...]) -> tuple[str, ...]:
     return tuple(fingerprint(kind) for kind in classes if not is_ours(kind))
 
 
-def once(factory: _Function) -> _Function:
+def once[Function: Compiled](factory: Function) -> Function:
     """Build a piece once for each set of constants, so that the kernels that use it share its compilation."""
 
     @functools.cache
@@ -100,7 +97,7 @@ def once(factory: _Function) -> _Function:
     def find(*constants: Hashable) -> object:
         return build(_versions(constants), *constants)
 
-    return cast(_Function, find)
+    return cast(Function, find)
 
 
 def check_compiler() -> None:

@@ -1,11 +1,8 @@
 """Named tuples with methods that compiled code can call."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import TypeVar
 
 import numba
 from numba.core.typing import templates
@@ -15,14 +12,11 @@ from gq_agent.compiler.intrinsics import stack_floats
 from gq_agent.compiler.jit import Compiled, inline
 from gq_agent.support.aliases import Native
 
-_Function = TypeVar("_Function", bound=Compiled)
-_Class = TypeVar("_Class", bound=type)
 
-
-def with_room(count: int) -> Callable[[_Function], _Function]:
+def with_room[Function: Compiled](count: int) -> Callable[[Function], Function]:
     """Gives a method, as its last argument, room for `count` floats that lasts as long as its caller does."""
 
-    def mark(method: _Function) -> _Function:
+    def mark(method: Function) -> Function:
         method.room = count  # type: ignore[attr-defined]
         return method
 
@@ -65,7 +59,7 @@ class _Methods(templates.AttributeTemplate):
         return numba.types.BoundFunction(_method_template(name), owner) if known else None
 
 
-def with_methods(named_tuple: _Class) -> _Class:
+def with_methods[Class: type](named_tuple: Class) -> Class:
     """Let compiled code call the methods of a `NamedTuple`. Each is a piece."""
     methods = {
         name: each for name, each in vars(named_tuple).items() if isinstance(each, FunctionType) and name[0] != "_"

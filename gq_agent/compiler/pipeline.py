@@ -3,8 +3,6 @@
 This file and `cache.py` hold all that replaces private parts of numba.
 """
 
-from __future__ import annotations
-
 import hashlib
 from types import SimpleNamespace
 

@@ -3,8 +3,6 @@
 Its state is one counter, so a draw can be looked at without being used up, and saved as an integer.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.compiler.jit import standalone

@@ -3,8 +3,6 @@
 Passing its many arrays from piece to piece compiles slowly, and handing them over from Python takes a microsecond.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numba

@@ -4,8 +4,6 @@ The compiler unrolls a short loop of known length before it thinks of vectorisin
 where that matters say it themselves. Each lane rounds exactly as scalar code would.
 """
 
-from __future__ import annotations
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils

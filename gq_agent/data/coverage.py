@@ -5,8 +5,6 @@ that are too high. So a grid over the observations marks the tiles visited, and 
 the actions with the most marked tiles count. The rest are masked, both in V̄ and in `predict`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple

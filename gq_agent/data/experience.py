@@ -1,7 +1,5 @@
 """Logged transitions as the arrays that learning reads."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 

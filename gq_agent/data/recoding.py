@@ -1,7 +1,5 @@
 """One table's transitions in another's terms. Two files of one log need not hold the same categories."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

@@ -1,12 +1,10 @@
 """The columns of a frame, a CSV file or a Parquet file. DuckDB reads the files."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from gq_agent.spaces.schema import Cells, find_column
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import PathLike
 
-Frame: TypeAlias = Any  # pandas and Polars are optional, so their types are not imported
+type Frame = Any  # pandas and Polars are optional, so their types are not imported
 _PARQUET = (".parquet", ".pq")
 _SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", *_PARQUET)
 # With BOOLEAN among them, the labels "yes" and "no" would be lost.

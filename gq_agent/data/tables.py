@@ -1,7 +1,5 @@
 """From the rows of a table to transitions: putting them in order, finding the episodes, and coding the columns."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

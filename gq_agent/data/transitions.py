@@ -1,11 +1,9 @@
 """Logged experience, from arrays, a table or Minari."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +17,7 @@ from gq_agent.spaces.schema import Schema
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Observation, Options, PathLike
 
-MinariDataset: TypeAlias = Any  # Minari is optional, so its types are not imported
+type MinariDataset = Any  # Minari is optional, so its types are not imported
 _SAMPLE_SIZE = 3_000
 _COLUMNS = (
     "observations",
@@ -85,7 +83,7 @@ def _as_batch(name: str, observations: Observation, length: int) -> Observation:
     if listed and isinstance(observations[0], Mapping | tuple):
         try:
             observations = map_leaves(lambda *values: list(values), *observations)
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise ValueError(f"{name} do not all have the parts of the first") from None
     elif listed and isinstance(observations, tuple) and np.shape(observations[0])[:1] != (length,):
         observations = list(observations)  # what zip(*rows) gives
@@ -196,7 +194,7 @@ class Transitions:
             self.next_observations = map_leaves(
                 lambda old, new: _without_gaps(old, new, self.terminated), self.observations, self.next_observations
             )
-        except (LookupError, TypeError, ValueError, AttributeError):
+        except LookupError, TypeError, ValueError, AttributeError:
             raise ValueError("observations and next_observations must have the same parts") from None
 
     def __len__(self) -> int:

@@ -8,8 +8,6 @@ With Î³ = 1 and no end, the common part is infinite. The rule is then handed r â
 and learns the differential values of the average-reward problem.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.compiler.jit import Record, inline

@@ -4,8 +4,6 @@ The bound keeps values finite, but where features would diverge it only pins the
 kept overshooting it, a guarded rule gets its correction at full strength, which descends J.
 """
 
-from __future__ import annotations
-
 import math
 
 from gq_agent.compiler.intrinsics import rarely

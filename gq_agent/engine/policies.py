@@ -1,7 +1,5 @@
 """The behaviour policy and a question's target policy, at one visit."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch

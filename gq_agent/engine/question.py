@@ -3,9 +3,7 @@
 A *spec* holds the constants that code is compiled for. All else is read at run time.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from gq_agent.rules import Rule
 
 # A policy that is no function of q: a table's row, or probabilities that arrive with each observation.
 TABLE, SUPPLIED = "table", "supplied"
-PolicyKind: TypeAlias = type[Policy] | str
+type PolicyKind = type[Policy] | str
 
 BEHAVIOR, TARGET, ALLOWED = range(3)  # the rows of `Context.fixed`
 OVERFLOW = 1e60  # leaves room to square the weights, and to divide them by a lazy vector's smallest scale

@@ -4,8 +4,6 @@ In vector lanes every path is paid for at every step. So there a step is first t
 A run that met one throws that try away, and makes the step again by itself.
 """
 
-from __future__ import annotations
-
 from gq_agent.compiler.intrinsics import rarely
 from gq_agent.compiler.jit import Compiled, Record, inline
 

@@ -1,7 +1,5 @@
 """The numbers that the engine shares with Python. Compiled code reads them at run time."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.support.limits import RULE_PARTS

@@ -1,7 +1,5 @@
 """What a rule's `Step` and `Backup` are in compiled code. See `rules/rule.py` for what each member means."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

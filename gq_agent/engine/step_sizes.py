@@ -6,8 +6,6 @@ The first term alone would make a weight the average of its targets. The second 
 large where the weight lags behind its target (after George and Powell 2006; Schaul, Zhang and LeCun 2013).
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -3,8 +3,6 @@
 A trace is a list of (weight index, value) times one scale, so decaying it is a single product.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

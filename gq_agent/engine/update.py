@@ -1,7 +1,5 @@
 """Learning a question from one transition: the rule's update, and what the aids note of it."""
 
-from __future__ import annotations
-
 import math
 
 from gq_agent.compiler.intrinsics import Scratch, numbered, rarely, scratch

@@ -4,8 +4,6 @@ They are named tuples of a few pointers, which the compiler dissolves. Each dire
 product with an array, and how to add itself to one of a question's vectors.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

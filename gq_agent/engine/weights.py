@@ -1,7 +1,5 @@
 """Python's side of a question: its vectors, and the status that compiled code keeps beside them."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The compiled-dynamics protocol: three `@njit` functions make a Gymnasium environment with a fused loop."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,16 +1,14 @@
 """Telling single environments from vector ones, and wrappers that only watch from those that may change things."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 
 from gq_agent.support.aliases import SB3
 
-AnyEnv: TypeAlias = Any  # a Gymnasium Env or VectorEnv, or a Stable-Baselines3 VecEnv: they share no base class
+type AnyEnv = Any  # a Gymnasium Env or VectorEnv, or a Stable-Baselines3 VecEnv: they share no base class
 
 _WATCHERS = {  # they change nothing, but must see every step
     ("gymnasium", "RecordEpisodeStatistics"),

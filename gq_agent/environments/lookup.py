@@ -1,7 +1,5 @@
 """From a name to a registered environment."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import re

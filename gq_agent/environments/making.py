@@ -1,10 +1,7 @@
 """From whatever stands for an environment to the environment, and to what it tells an agent."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
-from typing import TypeAlias
 
 import gymnasium as gym
 
@@ -26,7 +23,7 @@ from gq_agent.features.spaces import raw_space
 from gq_agent.support import checks
 from gq_agent.support.aliases import Options, PathLike
 
-EnvLike: TypeAlias = (
+type EnvLike = (
     PathLike | FiniteMDP | gym.envs.registration.EnvSpec | gym.Env | gym.vector.VectorEnv | Callable[..., gym.Env]
 )
 OLD_API = (

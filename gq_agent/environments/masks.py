@@ -1,7 +1,5 @@
 """Reading an environment's action masks. Where it offers several, all of them hold."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 

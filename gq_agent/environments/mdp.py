@@ -1,7 +1,5 @@
 """A finite MDP, as a sparse list of outcomes."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -223,7 +221,7 @@ class FiniteMDP:
         self.initial = checks.distribution("initial", initial, (n_states,))
         if np.any(over := over & (self.initial == 0)):
             states, actions = np.nonzero(np.repeat(over[:, None], n_actions, axis=1))
-            given = Outcomes._make(map(np.append, given, _staying(states, actions, 0.0, True)))
+            given = Outcomes._make(map(np.append, given, _staying(states, actions, 0.0, True), strict=True))
         pair = (given.state * n_actions + given.action).astype(np.int64)
         if np.any(negative := given.probability < -checks.ROUNDING):
             raise ValueError(

@@ -1,7 +1,5 @@
 """An MDP from a TOML file that a person can type. `docs/own-problems.md` describes the format."""
 
-from __future__ import annotations
-
 import io
 import json
 import math
@@ -11,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -38,11 +36,10 @@ _KEYS = (
     "theta0",
 )
 _EVERY = "*"
-_Model = TypeVar("_Model")
-Toml: TypeAlias = Any  # a value that a person typed, of any type until it is checked
+type Toml = Any  # a value that a person typed, of any type until it is checked
 
 
-def read_mdp(path: PathLike, from_outcomes: Callable[..., _Model]) -> _Model:
+def read_mdp[Model](path: PathLike, from_outcomes: Callable[..., Model]) -> Model:
     """What `from_outcomes` makes of the file. Any error names the file."""
     try:
         with Path(path).expanduser().open("rb") as file:
@@ -84,7 +81,7 @@ def _probability(where: str, value: Toml) -> float:
     if isinstance(value, str):
         try:
             value = Fraction(*map(int, value.split("/")))
-        except (ValueError, TypeError, ZeroDivisionError):
+        except ValueError, TypeError, ZeroDivisionError:
             raise ValueError(f'{where} must be a number, or a fraction such as "1/3", not {value!r}') from None
     return checks.number(where, value, high=1)
 
@@ -254,7 +251,7 @@ class _Parser:
             )
         return defaults
 
-    def build(self, from_outcomes: Callable[..., _Model]) -> _Model:
+    def build[Model](self, from_outcomes: Callable[..., Model]) -> Model:
         return from_outcomes(
             *self._shape,
             self._outcomes(),

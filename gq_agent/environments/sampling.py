@@ -4,8 +4,6 @@ A user's environment may be slow, or hold a connection, so it is never copied an
 Only Gymnasium's own simulators and compiled ones are sampled, on an instance of their own.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses

@@ -1,7 +1,5 @@
 """Gymnasium's vector environments and Stable-Baselines3's, behind one way of stepping."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """Feature maps as Gymnasium observation wrappers, for any agent."""
 
-from __future__ import annotations
-
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,7 +1,5 @@
 """What lies under a single environment's wrappers, and how much of it can be trusted."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import gymnasium as gym

@@ -1,9 +1,7 @@
 """The mean squared projected Bellman error J(θ) and its gradient, exactly: the paper's equations 11 and 12."""
 
-from __future__ import annotations
-
 import functools
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -25,7 +23,7 @@ _LARGEST_WEIGHT = 1e150
 _REMEMBERED_ACTIONS = 1_000_000  # in the greedy policies whose regret is kept
 
 
-Parameters: TypeAlias = float | np.ndarray | None  # the value of a scheduled ε or σ: one for all θ, or one for each
+type Parameters = float | np.ndarray | None  # the value of a scheduled ε or σ: one for all θ, or one for each
 
 
 class Terms(NamedTuple):

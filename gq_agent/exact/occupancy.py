@@ -1,7 +1,5 @@
 """μ: the long-run share of each state and action in the data that a learner sees."""
 
-from __future__ import annotations
-
 import copy
 
 import numpy as np

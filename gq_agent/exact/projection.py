@@ -1,7 +1,5 @@
 """Projecting TD errors onto the features: ω*, J and the tracking error, for a model or for a sample."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.support.aliases import Matrix

@@ -1,7 +1,5 @@
 """A greedy policy as a file that runs without this library."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from gq_agent.exporting.lookup_table import write_csv

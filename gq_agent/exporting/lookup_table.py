@@ -1,7 +1,5 @@
 """A policy over finitely many states, as a CSV file with a row for each."""
 
-from __future__ import annotations
-
 import csv
 import math
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`predict` as an ONNX graph: reading observations, keeping to the allowed actions, and naming the best."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Features that the user computes: a vector for each observation, or an (S, A, N) array."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

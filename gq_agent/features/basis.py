@@ -1,7 +1,5 @@
 """Q(s,a) = θ·φ(s,a) for a batch of rows: the kernels that only read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,9 +1,7 @@
 """The box that tiles and Fourier features cover. It holds the observations' *reach*, with a margin."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +10,7 @@ from gq_agent.spaces.observations import Columns
 from gq_agent.support import checks
 
 # Rows of typical observations, collected only if asked for. None where none can be had without harm.
-Sample: TypeAlias = Callable[[], np.ndarray | None]
+type Sample = Callable[[], np.ndarray | None]
 
 FULL_GRID_COLUMNS = 6  # past this there are few tiles a side, so a loose bound would put everything in one
 

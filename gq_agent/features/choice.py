@@ -1,11 +1,9 @@
 """From the `features=` argument and an observation space to a reader and an encoder."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable, Collection
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -26,7 +24,7 @@ from gq_agent.support import checks
 from gq_agent.support.aliases import Matrix, Observation, PathLike
 from gq_agent.support.files import array_if_named
 
-FeaturesLike: TypeAlias = FeatureMap | Encoder | FeatureFunction | ArrayLike | PathLike
+type FeaturesLike = FeatureMap | Encoder | FeatureFunction | ArrayLike | PathLike
 _MOST_JOINED_WEIGHTS = 2**22
 _NORMALIZED_BOUND = 3.0  # standard deviations
 

@@ -1,11 +1,9 @@
 """What every feature map becomes once it has met an environment's spaces."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Native
 from gq_agent.support.fingerprint import is_ours
 
-Tables: TypeAlias = tuple[np.ndarray, ...]  # what an encoder's compiled code looks things up in
+type Tables = tuple[np.ndarray, ...]  # what an encoder's compiled code looks things up in
 
 
 class EncoderCode(NamedTuple):

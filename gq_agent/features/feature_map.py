@@ -1,7 +1,5 @@
 """What a feature map is, and the encoder for one that a user writes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import ClassVar
 

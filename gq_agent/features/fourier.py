@@ -1,7 +1,5 @@
 """The Fourier basis (Konidaris, Osentoski and Thomas 2011): cos(π c·x) for x scaled to [0, 1]."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

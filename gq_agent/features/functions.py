@@ -1,7 +1,5 @@
 """Features that a user's Python function computes: dense or sparse, one observation at a time or a batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +15,7 @@ from gq_agent.spaces.observations import Reader
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Matrix, Observation
 
-FeatureFunction = Callable[[Observation], ArrayLike | Matrix]
+type FeatureFunction = Callable[[Observation], ArrayLike | Matrix]
 _NAME = "features(observation)"
 _BATCH = 1_024
 _FEWEST_ENTRIES, _GROWTH = 256, 8  # a sparse vector has room for this many, or this many times the first one's

@@ -1,7 +1,5 @@
 """Tile coding. One-hot features are its simplest case: a single tiling of discrete values."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

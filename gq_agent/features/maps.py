@@ -1,7 +1,5 @@
 """The built-in feature maps, and the choice of one where they name none."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

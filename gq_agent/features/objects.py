@@ -12,8 +12,6 @@ The observation's other values, such as a heading, count alone, and are joined t
 Each feature is hashed to a slot, so unrelated ones may share weights.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Gymnasium spaces as JSON and arrays, so that a saved model can predict with no environment."""
 
-from __future__ import annotations
-
 import numpy as np
 from gymnasium import spaces
 
@@ -9,7 +7,7 @@ from gq_agent.features.spaces import OneHotSpace
 from gq_agent.spaces.observations import is_text
 from gq_agent.support.aliases import Json
 
-Arrays = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 
 def prefixed(arrays: Arrays, prefix: str) -> Arrays:
@@ -71,7 +69,7 @@ def same_space(ours: spaces.Space, theirs: spaces.Space) -> bool:
     if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):  # read by key, so their order is no matter
         return ours.keys() == theirs.keys() and all(same_space(part, theirs[key]) for key, part in ours.items())
     if isinstance(ours, spaces.Tuple) and isinstance(theirs, spaces.Tuple):
-        return len(ours) == len(theirs) and all(map(same_space, ours, theirs))
+        return len(ours) == len(theirs) and all(map(same_space, ours, theirs, strict=True))
     our_arrays: Arrays = {}
     their_arrays: Arrays = {}
     return pack_space(ours, our_arrays, "") == pack_space(theirs, their_arrays, "") and all(

@@ -7,8 +7,6 @@ Where an action is one of many combinations, it also shares weights with each ot
 in one of its `dimensions`.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -33,7 +31,7 @@ def _parts_of(n_actions: int, dimensions: tuple[int, ...]) -> np.ndarray:
     actions = np.arange(n_actions)
     levels = np.unravel_index(actions, dimensions) if dimensions else ()
     firsts = n_actions + 1 + np.cumsum((0, *dimensions))
-    return np.column_stack([actions, np.full(n_actions, n_actions), *map(np.add, levels, firsts)])
+    return np.column_stack([actions, np.full(n_actions, n_actions), *map(np.add, levels, firsts, strict=True)])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The features of one observation after another, with as little as can be spent around the compiled call."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self

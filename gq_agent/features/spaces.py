@@ -2,8 +2,6 @@
 wrappers, in vector environments and across processes.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from gymnasium import spaces
 

@@ -1,7 +1,5 @@
 """Features of the state alone, for rules that learn V(s)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tile coding for wide observations: many small tilings, each over one, two or three of the values."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator

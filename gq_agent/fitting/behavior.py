@@ -1,7 +1,5 @@
 """Learning what the log did: the probability of each action, as a function of the observation."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

@@ -1,12 +1,10 @@
 """Choosing features and ridges by episodes that are held out."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from gq_agent.features.grid import GridEncoder, shifts_for
 from gq_agent.fitting.regression import Regression, Ridges
 
 _LADDER = [10.0**power for power in range(-2, 8)]
-_Rungs: TypeAlias = tuple[int, int]  # of the ladder, for each of the `Ridges`
+type _Rungs = tuple[int, int]  # of the ladder, for each of the `Ridges`
 _HELD_OUT = 0.25
 _MOST_ROWS = 200_000  # of larger data, a sample of episodes decides
 _MOST_PAIRS = 28

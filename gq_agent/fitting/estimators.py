@@ -1,7 +1,5 @@
 """A policy's value from logged episodes alone, with what each episode adds to its error."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple

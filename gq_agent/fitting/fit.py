@@ -1,7 +1,5 @@
 """From logged experience to values, with nothing to tune."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

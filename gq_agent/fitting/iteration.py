@@ -1,7 +1,5 @@
 """Fitted Q-iteration (Ernst, Geurts and Wehenkel 2005): regress on the Bellman targets until they stop changing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -5,11 +5,9 @@ that all actions share, then what each action adds. Each of the last two has its
 the differences between actions without flattening the values.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -21,7 +19,7 @@ from gq_agent.support.aliases import Matrix
 _DIRECT_FEATURES = 3_000
 _PROBES = 4
 _CHUNK_ENTRIES = 4_000_000
-Solver: TypeAlias = Callable[[np.ndarray], np.ndarray]
+type Solver = Callable[[np.ndarray], np.ndarray]
 
 
 class Ridges(NamedTuple):

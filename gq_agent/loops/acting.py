@@ -1,7 +1,5 @@
 """Choosing an actor's action by the behaviour policy."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.compiler.intrinsics import Scratch, scratch

@@ -4,8 +4,6 @@ Both are made of the moves in `moves.py`, so a run gets the numbers that it woul
 fault keeps it in its `fault` and stands still, while the others go on.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ weights that have been used little in all, and not lately. So weights of 0 are o
 rewards is needed. Q gets no bonus.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 

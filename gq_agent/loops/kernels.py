@@ -3,9 +3,7 @@
 Each returns a fault, below 0, or else its result.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from gq_agent.environments.compiled import Simulation, Simulator
 from gq_agent.loops.moves import moves
 from gq_agent.loops.workspace import Spec, Workspace
 
-Index: TypeAlias = np.uint32  # unsigned, so that compiled code need not look for negative indices
+type Index = np.uint32  # unsigned, so that compiled code need not look for negative indices
 REWARD, TERMINATED, TRUNCATED, IDLE = range(4)  # the rows of `vector_step`'s signals
 WAITING = 2  # a value of IDLE: the actor has no observation to act on either
 

@@ -1,7 +1,5 @@
 """The three moves that every loop is made of: see an observation, act on it, learn from what follows."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

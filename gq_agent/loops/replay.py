@@ -1,7 +1,5 @@
 """Learning again from transitions in the buffer: a rule's own batches, and replay."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

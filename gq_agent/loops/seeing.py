@@ -1,7 +1,5 @@
 """From an observation's row to its features."""
 
-from __future__ import annotations
-
 import math
 
 from gq_agent.compiler.intrinsics import rarely

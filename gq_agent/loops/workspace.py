@@ -1,7 +1,5 @@
 """What the compiled loops read and write, and the constants that they are compiled for."""
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Judging an agent's greedy policy by logged data, never on episodes that it was trained on."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import NamedTuple
 

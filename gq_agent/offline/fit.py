@@ -1,7 +1,5 @@
 """From logged data and settings to a value function. Nothing here changes an agent."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import functools

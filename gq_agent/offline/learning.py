@@ -1,7 +1,5 @@
 """Teaching an agent from logged data: by taking on a fit, or by passes of its rule."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 

@@ -1,7 +1,5 @@
 """Logged transitions as a stream, which starts again at each epoch."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.data.experience import Experience

@@ -1,7 +1,5 @@
 """The built-in policies. Each can be the target or the behaviour policy."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,9 +1,6 @@
 """From the `target_policy=` and `behavior_policy=` arguments to a policy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +15,8 @@ from gq_agent.support.files import array_if_named
 from gq_agent.support.notation import from_text
 
 # Over action values; or fixed: a table with one row or one for each state, or a function of the observation.
-AnyPolicy: TypeAlias = Policy | np.ndarray | Callable[[Observation], ArrayLike]
-PolicyLike: TypeAlias = AnyPolicy | str | ArrayLike
+type AnyPolicy = Policy | np.ndarray | Callable[[Observation], ArrayLike]
+type PolicyLike = AnyPolicy | str | ArrayLike
 
 
 def as_policy(setting: str, value: object, n_states: int | None, n_actions: int) -> AnyPolicy:

@@ -4,8 +4,6 @@ The heads' values lie one after another in q, and Q(s, a) is the mean of the val
 applied to each head by itself. An ordinary action has one head.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np
@@ -110,5 +108,5 @@ def backup_by_heads(
         return backup(policy, q)
     cuts = np.cumsum(heads)[:-1]
     policies = [policy] * len(heads) if isinstance(policy, Policy) else np.split(policy, cuts, axis=1)
-    values, slopes = zip(*map(backup, policies, np.split(q, cuts, axis=1)), strict=True)
+    values, slopes = zip(*map(backup, policies, np.split(q, cuts, axis=1), strict=True), strict=True)
     return np.mean(values, axis=0), np.hstack(slopes) / len(heads)

@@ -1,7 +1,5 @@
 """What a policy is, and applying one to arrays of action values."""
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple

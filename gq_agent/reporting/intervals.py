@@ -1,12 +1,10 @@
 """Means with 95% bootstrap intervals."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Values: TypeAlias = Any  # one number, or an array with one for each point of a curve
+type Values = Any  # one number, or an array with one for each point of a curve
 
 
 class Interval(NamedTuple):

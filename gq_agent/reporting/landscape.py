@@ -1,7 +1,5 @@
 """J over the plane of two weights, with the paths that runs took."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

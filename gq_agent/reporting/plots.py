@@ -1,7 +1,5 @@
 """One look for every figure: Okabe and Ito's colours, with line styles that differ too."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path

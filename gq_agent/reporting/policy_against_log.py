@@ -1,7 +1,5 @@
 """A picture of what a policy is worth, what it does, how that differs from a log, and which columns matter."""
 
-from __future__ import annotations
-
 import textwrap
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The value function and the greedy policy, where the state is a grid or has two dimensions."""
 
-from __future__ import annotations
-
 import gymnasium as gym
 import numpy as np
 from matplotlib import colormaps

@@ -1,7 +1,5 @@
 """A sweep's metric against one setting."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,10 +1,8 @@
 """What an update rule declares, and what its `update` is given."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Protocol, TypeAlias
+from typing import ClassVar, Protocol
 
 from gq_agent.support import checks, limits
 from gq_agent.support.fingerprint import is_ours
@@ -215,7 +213,7 @@ class Rule:
                 raise ValueError(f"{cls.name} reads step.next_phi, so it must declare needs_next_action = True")
 
 
-RuleLike: TypeAlias = str | Rule | type[Rule]
+type RuleLike = str | Rule | type[Rule]
 
 
 def _plain(name: str) -> str:

@@ -1,7 +1,5 @@
 """Sending batches of trials to other processes, and to a Dask cluster."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import pickle

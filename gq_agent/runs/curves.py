@@ -1,7 +1,5 @@
 """Curves that are worked out from others. Points run along the last axis."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

@@ -1,7 +1,5 @@
 """Stable-Baselines3's DQN as a trial, with one set of settings for every environment."""
 
-from __future__ import annotations
-
 import time
 
 import gymnasium as gym

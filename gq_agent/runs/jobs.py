@@ -1,7 +1,5 @@
 """A job is one algorithm with one set of settings on one environment. A trial is a job with one seed."""
 
-from __future__ import annotations
-
 import copy
 import json
 import math

@@ -1,7 +1,5 @@
 """The version of this library's code that a stored run was made by."""
 
-from __future__ import annotations
-
 import functools
 from pathlib import Path
 

@@ -1,18 +1,15 @@
 """The names by which commands know algorithms and environments."""
 
-from __future__ import annotations
-
 import pkgutil
 import re
 from pathlib import Path
-from typing import TypeAlias
 
 from gq_agent.environments.lookup import find_id, names_a_file
 from gq_agent.rules import Rule, RuleLike, as_rule
 from gq_agent.support.aliases import Options
 
 DQN = "dqn"
-Algorithm: TypeAlias = type[Rule] | str  # the only text is DQN
+type Algorithm = type[Rule] | str  # the only text is DQN
 
 
 def find_rule(algorithm: RuleLike) -> type[Rule]:

@@ -1,7 +1,5 @@
 """Recording the curves of one job's runs, whether they are a cohort's or a single one."""
 
-from __future__ import annotations
-
 import time
 
 import numpy as np

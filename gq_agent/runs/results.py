@@ -1,7 +1,5 @@
 """Trials as arrays, and the files that they are exported to."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Episodes of a greedy policy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

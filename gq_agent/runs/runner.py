@@ -1,7 +1,5 @@
 """Running the missing trials of some jobs, here or on a Dask cluster."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading

@@ -1,7 +1,5 @@
 """Results in one SQLite file, kept by what was run, so that changed settings never meet old results."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Results as tidy CSV: a row for each run, and a row for each point of its curves."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

@@ -1,13 +1,11 @@
 """Running a batch of trials: in cohorts where they can be, else one by one."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import logging
 import time
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +30,8 @@ class Order(NamedTuple):
     seeds: list[int]
 
 
-Batch: TypeAlias = list[Order]
-Outcome: TypeAlias = list[tuple[str, list[Trial]]]  # each job's key, with trials of it
+type Batch = list[Order]
+type Outcome = list[tuple[str, list[Trial]]]  # each job's key, with trials of it
 
 
 class _Work(NamedTuple):

@@ -1,7 +1,5 @@
 """An environment's actions as choices: whole numbers from 0, one for each head."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable
@@ -123,7 +121,7 @@ class Actions:
                 return int(choices[0]) if self.joint else choices
             if 0 <= (number := operator.index(action) - self.first) < self.count:
                 return number
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise ValueError(f"The action {checks.brief(action)} is not in {checks.brief(self.space)}")
 

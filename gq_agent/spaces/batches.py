@@ -1,7 +1,5 @@
 """Batches of observations, which for a Tuple or Dict space are tuples or dicts of arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

@@ -1,11 +1,9 @@
 """Observations of any ordinary space, as rows of numbers."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -19,7 +17,7 @@ _WIDEST_RANGE = 1e6  # beyond this a bound stands for "unbounded", as ±3.4e38 d
 _FEW_VALUES = 64  # an integer Box with no more values than this a dimension is discrete
 INTEGERS = frozenset({int, bool, np.int64, np.int32})
 
-Writer: TypeAlias = Callable[[Observation, Any, bool], None]  # with what came beside it, and whether it is terminal
+type Writer = Callable[[Observation, Any, bool], None]  # with what came beside it, and whether it is terminal
 
 _SMALLEST_GRID = 25  # values
 PHOTOGRAPH = (
@@ -248,7 +246,7 @@ class Reader:
                     raise ValueError
                 value, space = value[key], space[key]  # type: ignore[index]
             block = checks.floats("observation", value)
-        except (TypeError, ValueError, LookupError):
+        except TypeError, ValueError, LookupError:
             raise self.mismatch(observation) from None
         if part.shape == (1,) and not block.ndim:
             return block[None]

@@ -1,11 +1,8 @@
 """A table's columns and action labels, and how its cells become the numbers that an agent reads."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -13,8 +10,8 @@ from gymnasium import spaces
 from gq_agent.support import checks
 from gq_agent.support.aliases import Json, Observation
 
-Label: TypeAlias = str | float
-Codes: TypeAlias = tuple[np.ndarray, ...]  # one array for each column
+type Label = str | float
+type Codes = tuple[np.ndarray, ...]  # one array for each column
 
 _FLAGS = {"true": 1.0, "false": 0.0}
 # What a spreadsheet may make of a number: 1,5 or 1,234.5 or $12 or (3) or 40%.

@@ -1,7 +1,5 @@
 """The container: `model.json` and `.npy` arrays in a zip. Nothing in it is ever executed."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -20,7 +18,7 @@ from gq_agent.support.files import replacing
 FORMAT, VERSION = "gq-agent model", 3
 _DOCUMENT = "model.json"
 
-Location = str | os.PathLike[str] | IO[bytes]
+type Location = str | os.PathLike[str] | IO[bytes]
 
 
 def write_archive(location: Location, document: Json, arrays: Arrays) -> None:

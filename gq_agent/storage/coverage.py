@@ -1,7 +1,5 @@
 """What logged data covered, in a model's archive."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.data.coverage import BehaviorModel, Coverage, CoverageReport

@@ -1,7 +1,5 @@
 """Reading a model of format version 1, as the entries of version 2."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.features.packing import Arrays

@@ -1,7 +1,5 @@
 """A `LearningState` in a model's archive. θ itself is the value function's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which entry of a model's archive holds what. Vectors and settings go by the names that the rule declares."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

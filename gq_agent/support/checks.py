@@ -1,7 +1,5 @@
 """Validation at the door: compiled code checks no bounds, so nothing reaches it unchecked."""
 
-from __future__ import annotations
-
 import difflib
 import numbers
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Reading arrays, and writing a file so that a crash or a full disk leaves the earlier one whole."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Fingerprints of values and of code, by which stale results and stale machine code are told from fresh."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import hashlib
@@ -19,7 +17,18 @@ import numpy as np
 
 OUR_PACKAGES = ("gq_agent", "gq_envs")
 _PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...), np.generic)
-_BOOKKEEPING = {"__module__", "__dict__", "__weakref__", "__doc__", "__slotnames__", "_abc_impl", "__firstlineno__"}
+# What Python notes on a class. Some of it appears only once something has looked at the class.
+_BOOKKEEPING = {
+    "__annotate_func__",
+    "__annotations_cache__",
+    "__dict__",
+    "__doc__",
+    "__firstlineno__",
+    "__module__",
+    "__slotnames__",
+    "__weakref__",
+    "_abc_impl",
+}
 
 
 def source_digest(paths: Iterable[Path]) -> str:

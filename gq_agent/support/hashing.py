@@ -1,7 +1,5 @@
 """Hashing whole numbers. Saved models depend on these results, so they must never change."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

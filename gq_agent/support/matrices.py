@@ -1,7 +1,5 @@
 """Matrices that are dense when small and sparse when not. Both kinds take `@`, `.T` and `*`."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

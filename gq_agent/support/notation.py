@@ -3,8 +3,6 @@
 The command line, saved models and sweep results all use it.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from typing import ClassVar, Self, cast
 

@@ -1,14 +1,12 @@
 """Building an ONNX graph, one operator at a time."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-Onnx: TypeAlias = Any  # the onnx package is optional, so its types are not imported
-Tensor: TypeAlias = str  # the name of a value in the graph
+type Onnx = Any  # the onnx package is optional, so its types are not imported
+type Tensor = str  # the name of a value in the graph
 _IR_VERSION, _OPERATORS, _ML_OPERATORS = 8, 17, 2  # old enough for onnxruntime 1.13
 
 

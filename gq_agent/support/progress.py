@@ -1,7 +1,5 @@
 """The progress bar, on standard error."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Python's side of the kernels: it lays out their workspace, fills their inbox and explains their faults."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable
 

@@ -4,8 +4,6 @@ Compiled code keeps a thinned record of the observations. At fixed steps, which 
 reviewed against it. If they change, θ is fitted anew so that it gives the same values.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.features.basis import Basis

@@ -1,10 +1,8 @@
 """Stable-Baselines3's callbacks, and a kind that keeps the fused loop."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from gq_agent.support import checks
 from gq_agent.support.aliases import SB3, Options
@@ -12,7 +10,7 @@ from gq_agent.training.driver import AgentStream, Observer
 from gq_agent.training.events import BetweenEvents, are_periodic
 from gq_agent.training.single_stream import SingleStream
 
-Model: TypeAlias = Any  # the public agent, which lies above this layer
+type Model = Any  # the public agent, which lies above this layer
 
 
 class Periodic:
@@ -30,8 +28,8 @@ class Periodic:
         return answer is None or bool(answer)
 
 
-Callback: TypeAlias = Periodic | Callable[[Options, Options], bool] | SB3
-MaybeCallback: TypeAlias = Callback | Sequence[Callback] | None
+type Callback = Periodic | Callable[[Options, Options], bool] | SB3
+type MaybeCallback = Callback | Sequence[Callback] | None
 
 
 class Callbacks:

@@ -4,8 +4,6 @@ Its members differ in their seeds and in numbers such as step sizes, and have th
 with the weights that `learn` would give it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

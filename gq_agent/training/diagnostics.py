@@ -1,7 +1,5 @@
 """J(θ) and the tracking error during a run: exact where the model is known, else estimated."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

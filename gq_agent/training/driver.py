@@ -2,11 +2,9 @@
 observers look, and hears Ctrl-C. Where chunks end never changes the weights.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from gq_agent.support.aliases import Options
 from gq_agent.support.errors import DivergenceError
@@ -14,7 +12,7 @@ from gq_agent.training.actors import Actors
 
 _CHUNK_SECONDS = 0.05
 
-OnStep: TypeAlias = Callable[[Options], bool]  # takes Stable-Baselines3's locals; False stops the run
+type OnStep = Callable[[Options], bool]  # takes Stable-Baselines3's locals; False stops the run
 
 
 class Stream(Protocol):
@@ -95,7 +93,7 @@ def drive(
             at_point = steps >= point or not going
             for observer in observers:
                 going = observer.pause(at_point) and going
-    except (DivergenceError, KeyboardInterrupt):
+    except DivergenceError, KeyboardInterrupt:
         for observer in observers:
             observer.finish(cut_short=True)  # the curves of such a run are results too
         raise

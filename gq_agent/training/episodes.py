@@ -1,7 +1,5 @@
 """The returns and lengths of a run's episodes, which compiled code records."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.loops.workspace import EPISODE_WINDOW

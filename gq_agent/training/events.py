@@ -1,7 +1,5 @@
 """Stable-Baselines3's callbacks that act only every so many steps. In between, the fused loop can run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from gq_agent.schedules import NEVER

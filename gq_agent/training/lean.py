@@ -4,8 +4,6 @@ The general kernel reads those settings at run time, so changing them compiles n
 aids, that costs up to a quarter of the speed. So long runs of that kind get a kernel of their own, with equal results.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """An agent's state joined to its environment: what the public classes and the experiments both drive."""
 
-from __future__ import annotations
-
 import numpy as np
 from gymnasium.spaces import Discrete
 

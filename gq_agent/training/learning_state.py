@@ -1,7 +1,5 @@
 """What learning step by step keeps: the weights of each question, the counters, and what is due at which step."""
 
-from __future__ import annotations
-
 import copy
 
 import numpy as np

@@ -1,14 +1,11 @@
 """A logger with Stable-Baselines3's methods, which writes TensorBoard's files without importing torch."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 import time
 import weakref
 from collections import defaultdict
 from pathlib import Path
-from typing import TypeAlias
 
 from gq_agent.support.aliases import SB3, Options, PathLike
 
@@ -133,4 +130,4 @@ class Logger:
             print(*words)
 
 
-AnyLogger: TypeAlias = Logger | SB3
+type AnyLogger = Logger | SB3

@@ -1,7 +1,5 @@
 """`act` and `update`, for a loop that the user writes."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

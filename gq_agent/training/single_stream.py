@@ -1,7 +1,5 @@
 """A single environment and an agent, moving forward together."""
 
-from __future__ import annotations
-
 import gymnasium as gym
 import numpy as np
 
@@ -130,7 +128,7 @@ class SingleStream:
             deliver(observation, info, terminated)
             try:
                 choice = learn(reward, terminated, truncated)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise _bad_reward(reward) from None
             if (terminated or truncated) and choice >= 0:
                 if "episode" in info:

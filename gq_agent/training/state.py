@@ -1,7 +1,5 @@
 """All that an agent knows, apart from its environment and its logs. This is what a saved model holds."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

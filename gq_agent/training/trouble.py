@@ -1,7 +1,5 @@
 """Saying in words what has gone wrong with learning."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from gq_agent.support.errors import DivergenceError

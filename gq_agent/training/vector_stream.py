@@ -1,7 +1,5 @@
 """A vector environment and an agent, moving forward together."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gq_agent.environments.kinds import AnyEnv

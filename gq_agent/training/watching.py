@@ -1,7 +1,5 @@
 """The observer that logs a run."""
 
-from __future__ import annotations
-
 import math
 import time
 

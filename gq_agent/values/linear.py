@@ -1,7 +1,5 @@
 """Q(s,a) = θ·φ(s,a)."""
 
-from __future__ import annotations
-
 from typing import Self
 
 import numpy as np

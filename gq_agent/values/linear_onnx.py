@@ -1,7 +1,5 @@
 """Q(s, ·) in an ONNX graph, for each kind of features that one can hold."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

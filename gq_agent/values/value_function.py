@@ -1,7 +1,5 @@
 """All that predicting, logging, saving and exporting ask of a value function."""
 
-from __future__ import annotations
-
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np

@@ -111,7 +111,7 @@ def test_an_array_changed_in_place_gives_the_right_values_or_an_error():
 
 
 def test_a_scalar_for_a_box_of_one_and_actions_of_32_bits():
-    actions = spaces.Discrete(2, dtype=np.int32) if gym.__version__ >= "1.2.2" else spaces.Discrete(2)
+    actions = spaces.Discrete(2, dtype=np.int32)
     env = Guess(spaces.Box(-1, 1, (1,)), lambda value: value > 0, actions, lambda rng: rng.uniform(-1, 1))
     agent = GreedyGQAgent(env, behavior_policy="uniform", seed=0).learn(2000)
     assert env.accuracy(agent) > 0.95

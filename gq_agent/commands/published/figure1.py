@@ -1,7 +1,5 @@
 """Figure 1 of Wang and Zou (2020): is a greedier target slower?"""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

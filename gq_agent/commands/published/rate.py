@@ -4,8 +4,6 @@ From the paper's start the first term decides, and gradient descent with no nois
 term, of noise and tracking error, is tested by itself, in runs that start at a minimum of J.
 """
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What each reproduced result is given."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Greedy-GQ against its three successors, by the samples that each has used."""
 
-from __future__ import annotations
-
 import itertools
 
 import numpy as np

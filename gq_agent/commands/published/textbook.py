@@ -1,7 +1,5 @@
 """Results from Sutton and Barto, *Reinforcement Learning: An Introduction* (2018)."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axes import Axes
 
