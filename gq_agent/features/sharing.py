@@ -30,7 +30,7 @@ def _parts_of(n_actions: int, dimensions: tuple[int, ...]) -> np.ndarray:
     """A row for each action, with the blocks that it uses."""
     actions = np.arange(n_actions)
     levels = np.unravel_index(actions, dimensions) if dimensions else ()
-    firsts = n_actions + 1 + np.cumsum((0, *dimensions))
+    firsts = n_actions + 1 + np.cumsum((0, *dimensions))[:-1]
     return np.column_stack([actions, np.full(n_actions, n_actions), *map(np.add, levels, firsts, strict=True)])
 
 

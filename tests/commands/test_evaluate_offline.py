@@ -61,7 +61,7 @@ def test_episodes_that_trained_it_are_left_out_of_a_larger_log():
     data = bandit(0, size=2_000)
     report = evaluate_offline(GreedyGQAgent().learn_offline(data.part(np.arange(2_000) % 4 == 0)), data)
     assert report.episodes == 1_500
-    assert ("500 of these" in report.note) is True
+    assert "500 of these" in report.note
 
 
 def test_worse_and_cannot_tell():
@@ -69,7 +69,7 @@ def test_worse_and_cannot_tell():
     assert evaluate_offline(agent, bandit(1, effect=-2.0)).verdict == "worse"
     uncovered = evaluate_offline(agent, bandit(1, explores=False))
     assert uncovered.verdict == "cannot tell"
-    assert ("never tried" in uncovered.reason) is True
+    assert "never tried" in uncovered.reason
 
 
 def test_another_file_may_lack_a_category():
@@ -97,7 +97,7 @@ def test_three_commands(cli):
     )
     report = cli("evaluate", "log_greedy-gq_1", "--dataset", "log.csv", "--json")[1]
     assert report["verdict"] == "better"
-    assert Path(report["picture"]).exists() is True
+    assert Path(report["picture"]).exists()
     assert "Choose another name" in cli("export", "log_greedy-gq_1", "log.csv")[2]
     assert cli("export", "log_greedy-gq_1", "policy.csv")[0] == 0
     assert pd.read_csv("policy.csv").iloc[:, :2].values.tolist() == [["$b^$", "'-5%"], ["'=a", "'-5%"]]

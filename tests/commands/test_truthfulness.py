@@ -121,9 +121,9 @@ def test_a_closed_pipe_a_narrow_console_and_a_disabled_compiler():
     assert b"rror" not in cut.stderr.read()
     assert cut.wait() == 0
     narrow = subprocess.check_output(TRAIN, env=os.environ | {"PYTHONIOENCODING": "cp1252"}).decode("cp1252")
-    assert ("J(theta)" in narrow) is True
-    assert ("||grad J||" in narrow) is True
-    assert ("?" in narrow) is False
+    assert "J(theta)" in narrow
+    assert "||grad J||" in narrow
+    assert "?" not in narrow
     disabled = subprocess.run(TRAIN, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True, text=True)
     assert disabled.stderr.splitlines() == ["Error: gq-agent runs only as compiled code: unset NUMBA_DISABLE_JIT"]
 

@@ -45,7 +45,7 @@ def assert_clean(data):
     assert data.actions.tolist() == [1, 0, 0, 1, 0]
     assert data.rewards.tolist() == [10.25, -1.5, 3, 4.5, 0.5]
     assert data.terminated.tolist() == [False, True, False, False, True]
-    assert data.truncated.any() is False
+    assert not data.truncated.any()
 
 
 def test_every_source_gives_the_same_transitions_in_any_row_order():
