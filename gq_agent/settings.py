@@ -65,6 +65,7 @@ class Problem(NamedTuple):
     tabular: bool  # whether the observations are discrete, before any feature wrapper, and the features take them so
     wide: bool = False  # as for an `Encoder`
     can_shift: bool = True  # likewise
+    finds_objects: bool = False  # likewise
 
 
 @dataclass(frozen=True)
@@ -189,12 +190,18 @@ def _constant(name: str, value: object, default: float) -> float:
     return checks.number(name, value, low=0.0 if default >= 0 else -limits.MAGNITUDE)
 
 
-def _default_behavior(given: Options, textbook: bool, tabular: bool, actions: Actions) -> Policy:
-    """Each entry of a table must be tried for itself. Features that generalise need less, and gain from good data."""
-    kind = Explorer if not textbook else HeldEpsilonGreedy if actions.continuous else EpsilonGreedy
+def _default_behavior(given: Options, textbook: bool, problem: Problem) -> Policy:
+    """The less that one situation says about the next, the more there is to try.
+
+    Each entry of a table must be tried for itself, and in a grid each arrangement of objects is a new puzzle.
+    Tiles generalise smoothly, and lose accuracy where good play goes if much of their data comes from elsewhere.
+    """
+    kind = Explorer if not textbook else HeldEpsilonGreedy if problem.actions.continuous else EpsilonGreedy
     if "alpha" in given and isinstance(as_schedule("alpha", given["alpha"]), Constant):
         return kind(0.1)  # a run with no end in view: nothing else may depend on its length
-    return kind(Annealed(1.0, 0.2, 0.5) if tabular else Annealed(0.2 if textbook else 0.5, 0.01, 0.5))
+    if problem.tabular:
+        return kind(Annealed(1.0, 0.2, 0.5))
+    return kind(Annealed(0.5 if problem.finds_objects and not textbook else 0.2, 0.01, 0.5))
 
 
 def _largest_ratio(target: AnyPolicy, behavior: AnyPolicy, n_actions: int) -> float:
@@ -250,7 +257,7 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         amplification *= _largest_ratio(target, behavior, shape[1])
     else:
         target = as_target(given.get("target_policy", Greedy()), *shape)
-        usual = _default_behavior(given, textbook, problem.tabular, problem.actions)
+        usual = _default_behavior(given, textbook, problem)
         behavior = as_policy("behavior_policy", given.get("behavior_policy", usual), *shape)
 
     # Long traces speed up learning near the target policy, and can diverge far from it.

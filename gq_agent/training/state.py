@@ -39,7 +39,7 @@ def problem_of(values: ValueFunction | Basis, actions: Actions) -> Problem:
         return Problem(actions, n_states, discrete)
     encoder = basis.encoder
     tabular = discrete and not encoder.wide and bool(np.all(encoder.arguments.get("discrete", True)))
-    return Problem(actions, n_states, tabular, encoder.wide, encoder.can_shift)
+    return Problem(actions, n_states, tabular, encoder.wide, encoder.can_shift, encoder.finds_objects)
 
 
 def first_draws(seed: int) -> list[int]:
