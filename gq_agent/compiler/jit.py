@@ -19,6 +19,7 @@ from gq_agent.compiler.cache import DiskCache, entry_name
 from gq_agent.compiler.errors import in_brief
 from gq_agent.compiler.pipeline import Pipeline, require
 from gq_agent.support.aliases import Native
+from gq_agent.support.annotations import with_readable_annotations
 from gq_agent.support.fingerprint import fingerprint, is_ours
 
 type Compiled = Callable[..., Any]  # a function that only compiled code may call
@@ -42,7 +43,7 @@ def _collector_paused() -> Iterator[None]:
 
 def inline[Function: Compiled](function: Function) -> Function:
     """Compile a function for rules, policies or feature maps to call. It may not allocate; Python cannot call it."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return numba.njit(with_readable_annotations(function), forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
 def with_runtime(function: Native) -> Compiled:

@@ -156,8 +156,8 @@ class Transitions:
     next_observations: Observation
     terminated: np.ndarray
     truncated: np.ndarray = None  # type: ignore[assignment]
-    observation_space: spaces.Space | None = None
-    action_space: spaces.Space | None = None
+    observation_space: gym.Space | None = None
+    action_space: gym.Space | None = None
     env_id: str | None = None  # where the data came from, if that is known
     env_spec: gym.envs.registration.EnvSpec | None = None  # the same, with its arguments and wrappers
     action_probabilities: np.ndarray | None = None  # with which the logging policy took each action
@@ -208,7 +208,7 @@ class Transitions:
         """Enough for five million updates, within reason."""
         return min(math.ceil(5_000_000 / len(self)), 200)
 
-    def spaces(self) -> tuple[spaces.Space, spaces.Space]:
+    def spaces(self) -> tuple[gym.Space, gym.Space]:
         observations, actions = self.observation_space, self.action_space
         if observations is None:
             observations = _space_around(self.observations, self.next_observations)

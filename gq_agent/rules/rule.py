@@ -1,7 +1,9 @@
 """What an update rule declares, and what its `update` is given."""
 
+import annotationlib
 import inspect
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import ClassVar, Protocol
 
 from gq_agent.support import checks, limits
@@ -132,6 +134,10 @@ class Step(Protocol):
         """This step's own random number in [0, 1)."""
 
 
+def _parameter_names(function: FunctionType) -> list[str]:
+    return list(inspect.signature(function, annotation_format=annotationlib.Format.STRING).parameters)
+
+
 class Rule:
     """An update rule. Subclass it, declare what it needs, and write `update`.
 
@@ -207,7 +213,7 @@ class Rule:
         expected = [*cls.vectors, *cls.rates, *cls.constants]
         update = getattr(cls, "update", None)
         for function in (update, cls.revisit or update):
-            if not inspect.isfunction(function) or list(inspect.signature(function).parameters)[1:] != expected:
+            if not inspect.isfunction(function) or _parameter_names(function)[1:] != expected:
                 raise TypeError(f"{cls.name} needs the static method update(step, {', '.join(expected)})")
             if "next_phi" in function.__code__.co_names and not (cls.needs_next_action or cls.state_values):
                 raise ValueError(f"{cls.name} reads step.next_phi, so it must declare needs_next_action = True")

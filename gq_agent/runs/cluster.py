@@ -1,17 +1,28 @@
 """Sending batches of trials to other processes, and to a Dask cluster."""
 
+import annotationlib
 import contextlib
 import functools
+import io
 import pickle
 import sys
 from collections.abc import Iterator
+from types import FunctionType
 
 import cloudpickle
 
 from gq_agent.runs.library import library_digest
 from gq_agent.runs.trials import Batch, Outcome, all_failed, run_batch
+from gq_agent.support.annotations import with_readable_annotations
 
 _PATIENCE = 15  # seconds, for the scheduler and then for a first worker
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: object) -> object:
+        if isinstance(value, annotationlib.ForwardRef):  # it holds all the globals of its module
+            return annotationlib.ForwardRef, (value.__forward_arg__,)
+        return super().reducer_override(with_readable_annotations(value) if isinstance(value, FunctionType) else value)
 
 
 def _run_if_same_library(library: str, batch: bytes) -> Outcome:
@@ -28,7 +39,9 @@ def packed(batch: Batch) -> functools.partial[Outcome]:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return functools.partial(_run_if_same_library, library_digest(), cloudpickle.dumps(batch))
+        pickled = io.BytesIO()
+        _Pickler(pickled).dump(batch)
+        return functools.partial(_run_if_same_library, library_digest(), pickled.getvalue())
 
 
 def on_cluster(batches: list[Batch], scheduler: str) -> Iterator[Outcome]:

@@ -1,5 +1,6 @@
 """Fingerprints of values and of code, by which stale results and stale machine code are told from fresh."""
 
+import annotationlib
 import ast
 import functools
 import hashlib
@@ -17,6 +18,7 @@ import numpy as np
 
 OUR_PACKAGES = ("gq_agent", "gq_envs")
 _PLAIN = (type(None), bool, int, float, complex, bytes, range, slice, type(...), np.generic)
+_CACHED_FUNCTION: type = type(functools.cache(len))
 # What Python notes on a class. Some of it appears only once something has looked at the class.
 _BOOKKEEPING = {
     "__annotate_func__",
@@ -138,8 +140,10 @@ class Fingerprint:
             self._write(value.co_code, value.co_names)
             self._add([constant for constant in value.co_consts if not isinstance(constant, str)])
             self._write([constant for constant in value.co_consts if isinstance(constant, str)])
-        elif isinstance(value, staticmethod | classmethod):
-            self._add(value.__func__)
+        elif isinstance(value, staticmethod | classmethod | _CACHED_FUNCTION):
+            self._add(value.__wrapped__)  # type: ignore[attr-defined]
+        elif isinstance(value, annotationlib.ForwardRef):  # it holds all the globals of its module
+            self._write(value.__forward_arg__)
         elif isinstance(value, property):
             self._add(value.fget)
         elif hasattr(type(value), "fingerprint"):

@@ -48,6 +48,11 @@ class Catch(gym.Env):
         return self._observe(), float(self.row == 7 and self.ball == self.paddle), self.row == 7, False, {}
 
 
+def test_a_grid_is_explored_more_than_tiles_are():
+    assert GreedyGQAgent(Catch()).settings["behavior_policy"] == "explorer:annealed:0.5:0.01:0.5"
+    assert GreedyGQAgent("gq/MountainCar-v0").settings["behavior_policy"] == "explorer:annealed:0.2:0.01:0.5"
+
+
 @pytest.mark.parametrize("form", ["flags", "channels first", "with text"])
 def test_a_grid_is_learnt_and_saved(form):
     agent = GreedyGQAgent(Catch(form), seed=0).learn(6_000)
