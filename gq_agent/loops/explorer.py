@@ -28,7 +28,10 @@ _DISCOUNT = 0.98  # whatever the task's γ. With less it gives up on long rivers
 _STEP_SIZE = 0.5  # in all, over a step and its replays. It is constant, because novelty keeps changing.
 _LATELY = 64.0  # steps. Where every episode is new, as in a random maze, only this tells progress from pacing about.
 _LONGEST_STRETCH = 8  # as a power of two: 256 steps cover an episode of most tasks
-_HEAD_NOISE = 0.5  # with several heads, one that explores is this random, or their effects could not be told apart
+_HEAD_NOISE = 0.5  # several heads are each this random while any explores, or their effects could not be told apart
+# The share of stretches that break Q's ties at random. Shared weights can rate the novelty of an untried place below
+# that of a worn one, and only a visit mends that. Random exploring stretches would drown a maze's few rewards.
+_WANDERING = 0.25
 _STREAM, _APART = 2**58, 2**36  # how far these random numbers lie from those for acting, and from each other
 LEAST_REWARD = -1.0
 
@@ -52,8 +55,8 @@ def explorer_settings(task: Settings) -> Settings:
 
 
 @inline
-def _is_exploring(clock: Record, n_actors: int, chooser: int) -> bool:
-    """Time is cut into blocks, and each block into stretches of 1, 2, 4, … steps. A stretch explores with chance ε.
+def _stretch_draw(clock: Record, n_actors: int, chooser: int) -> float:
+    """One uniform number for each stretch. Time is cut into blocks, and each block into stretches of 1, 2, 4, … steps.
 
     Every length gets as much of the time, so both single deviations and long journeys are tried (after Dabney,
     Ostrovski and Barreto 2021). Each head of each actor is a `chooser` with stretches of its own.
@@ -61,7 +64,7 @@ def _is_exploring(clock: Record, n_actors: int, chooser: int) -> bool:
     time = clock.draws // n_actors if n_actors > 1 else clock.draws
     stream = _STREAM + 2 * _APART * chooser
     power = int(uniform_at(stream + (time >> _LONGEST_STRETCH)) * (_LONGEST_STRETCH + 1))
-    return uniform_at(stream + _APART + (time >> power << power)) < scheduled(clock.exploration, clock.steps)
+    return uniform_at(stream + _APART + (time >> power << power))
 
 
 @once
@@ -75,9 +78,12 @@ def explorer_policy(spec: ContextSpec) -> Compiled:
     @inline
     def steer(work: Workspace, actor: int, visit: Record, q: Scratch, chances: Scratch) -> None:
         greedy(q, 0.0, chances)
-        exploring, needs_novelty = scratch(n_heads), False
+        clock, exploring, wandering = work.context.clock, scratch(n_heads), scratch(n_heads)
+        epsilon, needs_novelty = scheduled(clock.exploration, clock.steps), False
         for head in range(n_heads):
-            exploring[head] = _is_exploring(work.context.clock, len(work.actors), actor * n_heads + head)
+            draw = _stretch_draw(clock, len(work.actors), actor * n_heads + head)
+            exploring[head] = draw < epsilon
+            wandering[head] = draw > 1.0 - _WANDERING * (1.0 - epsilon)
             needs_novelty |= exploring[head] != 0
         for action in range(n_actions):
             needs_novelty |= 0.0 < chances[action] < 1.0
@@ -86,7 +92,8 @@ def explorer_policy(spec: ContextSpec) -> Compiled:
             write_values(work.context, work.explorer, visit, scores)
             for head in range(n_heads):
                 for action in range(ends[head], ends[head + 1]):
-                    scores[action] = scores[action] if exploring[head] or chances[action] > 0.0 else -math.inf
+                    score = 0.0 if wandering[head] else scores[action]
+                    scores[action] = score if exploring[head] or chances[action] > 0.0 else -math.inf
             near_greedy(scores, _HEAD_NOISE, chances)
 
     return steer
