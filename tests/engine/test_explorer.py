@@ -3,11 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import Unknown, own_loop, play
+from helpers import Unknown, own_loop, play, state_of
 from sparse_tasks import deep_sea, maze, river_swim, sparse_car
 
 from gq_agent import Explorer, FiniteMDP, GreedyGQAgent, make_env
-from gq_agent.agents.base import learner_of
 
 
 def test_a_long_river_gets_its_true_value():
@@ -71,5 +70,5 @@ def test_epsilon_is_the_share_of_time_that_it_explores(epsilon):
 def test_an_action_whose_novelty_is_underrated_is_still_tried():
     """Shared weights can do this to a place that was never visited."""
     agent = GreedyGQAgent(FiniteMDP(np.ones((1, 2, 1)), [[0.0, 1.0]]), gamma=0, seed=0)
-    learner_of(agent).state.learning.explorer.theta[:] = 0.0, -1_000.0
+    state_of(agent).learning.explorer.theta[:] = 0.0, -1_000.0
     assert agent.learn(5_000).predict(0)[0] == 1
