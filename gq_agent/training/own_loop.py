@@ -1,6 +1,7 @@
 """`act` and `update`, for a loop that the user writes."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class OwnLoop:
 
     def _bind(self) -> None:
         self._choose = self.actors.bind(kernels.first_action, (), True)
-        self._learn = self.actors.bind(kernels.given_transition, (), self._choices, 0.0, False, False)
+        self._learn: Callable[..., int] | None = None  # a loop that only acts never compiles it
         self._basis = self._learning.basis
 
     def _keep_to_schedule(self) -> None:
@@ -115,5 +116,7 @@ class OwnLoop:
         self._deliver_next(next_observation, next_mask, bool(terminated))
         if mask is not None and not self.actors.inbox[0, self.actors.row.n_values + choice]:
             raise ValueError(f"The action {action} is masked")
+        if self._learn is None:
+            self._learn = self.actors.bind(kernels.given_transition, (), self._choices, 0.0, False, False)
         if fault := self._learn(self._choices, reward, terminated, truncated):
             raise self.actors.error(fault)
