@@ -4,13 +4,17 @@ ARGS ?= --env MDP3
 # Tests start many processes. Without bytecode, each would parse numba and torch afresh.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run docs tutorial test test-bounds lint check-install check-export benchmark benchmark-learning benchmark-peers
+.PHONY: run docs tutorial test test-all test-bounds lint check-install check-export benchmark benchmark-learning benchmark-peers
 
 run: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+
+# Also the long learning runs, the recipes for other tools, and every case of the other tests.
+test-all: .venv/.installed-dev
+	$(BIN)/python -m pytest -n auto --dist worksteal --all $(TESTS)
 
 # The manual and the reference, as a site: open build/site/index.html.
 docs: .venv/.installed-dev
@@ -22,7 +26,7 @@ tutorial: .venv/.installed-dev
 
 # An index out of range in compiled code raises here, where it would otherwise pass unseen.
 test-bounds: .venv/.installed-dev
-	NUMBA_BOUNDSCHECK=1 $(MAKE) test
+	NUMBA_BOUNDSCHECK=1 $(MAKE) test-all
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import collections
 import json
 import os
 import random
@@ -16,6 +17,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 import gq_envs  # noqa: E402, F401
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the long tests, and every case of the others")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each new shape of problem takes seconds to compile, so by default some tests run only their quick cases."""
+    met, left_out = collections.Counter(), []
+    for item in items:
+        test = item.path, item.originalname
+        quick = item.get_closest_marker("quick_cases")
+        if item.get_closest_marker("long") or (quick and met[test] not in quick.args):
+            left_out.append(item)
+        met[test] += 1
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)

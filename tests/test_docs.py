@@ -76,6 +76,7 @@ def run_python(*arguments):
     return done.stdout + done.stderr
 
 
+@pytest.mark.long
 def test_the_recipes_for_optuna_mlflow_and_wandb():
     checks = """
 assert mean_return(study.best_params, range(100, 110)) > -170
@@ -90,6 +91,7 @@ assert [each.path for each in client.list_artifacts(run_id)] == ["model.zip"]
     assert record.read_bytes().count(b"exact/J") >= 190
 
 
+@pytest.mark.long
 def test_the_recipe_for_rl_zoo():
     shutil.copytree(ROOT / "examples", "examples")
     (commands,) = (code for language, code in blocks(DOCS / "recipes.md") if language == "sh")

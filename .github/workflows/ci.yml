@@ -16,7 +16,7 @@ jobs:
   checks:
     name: Lint, docs, install and tests
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -24,6 +24,7 @@ jobs:
           python-version-file: .python-version
           cache: pip
       - run: bash .ci/run
+      - run: make test-all check-install check-export
 
   tests:
     name: Tests on ${{ matrix.os }}

@@ -161,6 +161,7 @@ def use(data, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.quick_cases(0, 1)
 def test_an_undamaged_model_is_used(name):
     assert use(saved(name), name).num_timesteps == 70
 

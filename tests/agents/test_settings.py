@@ -21,6 +21,7 @@ def data():
 
 
 @pytest.mark.parametrize("epochs", [None, 2])
+@pytest.mark.quick_cases(0)
 def test_typing_the_defaults_changes_nothing_offline(data, epochs):
     first = Agent(CAR, seed=0)
     typed = {name: first.settings[name] for name in ("alpha", "trace_decay", "offline_trace_decay", "theta0")}

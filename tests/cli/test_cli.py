@@ -155,6 +155,7 @@ sends_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows cann
 
 @sends_signals
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.quick_cases(2)
 def test_a_stopped_run_resumes_to_the_same_weights(cli, name):
     number = signal.Signals[name]
     steps, model = 100_000_000, Path("logs/MDP3_greedy-gq_1/model.zip")

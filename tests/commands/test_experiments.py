@@ -106,6 +106,7 @@ def test_a_killed_sweep_does_only_the_missing_runs(cli):
 
 
 @pytest.mark.parametrize("fatal", [False, True])
+@pytest.mark.quick_cases(0)
 def test_one_failed_run_stops_no_other(fatal, monkeypatch):
     class Fragile(gym.Wrapper):
         def reset(self, *, seed=None, options=None):
@@ -124,6 +125,7 @@ def test_one_failed_run_stops_no_other(fatal, monkeypatch):
     assert fatal or sweep("Fragile-v0", seeds=4, steps=100).summary["new_runs"] == 1
 
 
+@pytest.mark.long
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(examples):
     from distributed import Client
 
@@ -237,6 +239,7 @@ def test_tuning_has_one_budget_and_reports_on_fresh_seeds():
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "Blackjack-v1"])
+@pytest.mark.quick_cases(0)
 def test_dqn_takes_part(name):
     each = compare(name, ["greedy-gq", "dqn"], 2, 1500, points=3, workers=1).summary["algorithms"]["dqn"]
     assert np.isfinite(each["area_return_difference"]).all()

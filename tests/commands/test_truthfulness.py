@@ -159,6 +159,7 @@ def test_two_features_get_a_picture_of_the_landscape():
     assert report.pictures[-1].name == "landscape.png"
 
 
+@pytest.mark.long
 def test_the_textbooks_results():
     tdc = reproduce("figure11.5", seeds=50, workers=1).summary
     assert tdc["expected_value_error"] == pytest.approx(1.93, abs=0.01)

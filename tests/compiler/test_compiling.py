@@ -42,6 +42,7 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new, 1), encoding="utf-8")
 
 
+@pytest.mark.long
 def test_only_an_edit_to_a_kernels_own_code_is_compiled(run):
     first, compiled = run()
     assert compiled
@@ -100,6 +101,7 @@ def identities(**variables):
         ("gq_agent/reporting/plots.py", "import math", "import math, os", False, False),
     ],
 )
+@pytest.mark.quick_cases(0, 4, 6, 8)
 def test_what_an_edit_makes_stale(run, original_identities, path, old, new, kernel_changes, runs_change):
     edit(path, old, new)
     kernel, runs = identities()

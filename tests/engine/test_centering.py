@@ -34,6 +34,7 @@ def test_with_tiles_too(shift):
 
 
 @pytest.mark.parametrize("rent", [0.0, 20.0])
+@pytest.mark.long
 def test_rarely_tried_actions_of_a_table_are_not_left_valued_too_highly(rent):
     stocks, _, transitions, rewards = Inventory(rent).model()
     agent = GreedyGQAgent(FiniteMDP(transitions, rewards), seed=0).learn(500_000)
@@ -49,6 +50,7 @@ def test_given_step_sizes_are_centred_only_on_request():
     assert access_control_share(agent) > 0.97
 
 
+@pytest.mark.long
 def test_an_episodic_task_keeps_its_total_reward():
     agent = GreedyGQAgent("CliffWalking-v1", gamma=1.0, seed=0).learn(100_000)
     assert agent.average_reward is None
@@ -101,6 +103,7 @@ class Prize(gym.Env):
         return np.array([self.place]), reward, False, False, {}
 
 
+@pytest.mark.long
 def test_a_rare_prize_does_not_set_the_level_of_all_values():
     agents = [GreedyGQAgent(gym.wrappers.TimeLimit(Prize(), 60), seed=seed).learn(30_000) for seed in range(5)]
     assert np.median([play(agent, agent.env, 300, 0).returns.mean() for agent in agents]) > 45  # the best is 54

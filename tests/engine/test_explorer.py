@@ -27,6 +27,7 @@ def test_a_behaviour_policy_that_is_given_is_used_as_it_is():
 
 
 @pytest.mark.parametrize("make", [sparse_car, lambda: maze([0.8, 0.2])], ids=["car", "maze"])
+@pytest.mark.quick_cases(0)
 def test_it_explores_with_tiles(make):
     assert play(GreedyGQAgent(make(), seed=0).learn(200_000), make(), 20, 0).returns.mean() >= 0.9
 

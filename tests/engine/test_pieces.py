@@ -15,6 +15,7 @@ def in_pieces(agent, n_steps):
 
 
 @pytest.mark.parametrize(("name", "score"), [("MountainCar-v0", -110), ("CartPole-v1", 475), ("Acrobot-v1", -100)])
+@pytest.mark.quick_cases(0)
 def test_two_hundred_calls_solve_classic_control(name, score):
     agents = [in_pieces(GreedyGQAgent(f"gq/{name}", seed=seed), 200_000) for seed in range(3)]
     assert np.median([play(agent, gym.make(name), 20, 0).returns.mean() for agent in agents]) >= score - 0.1 * abs(

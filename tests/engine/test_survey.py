@@ -58,17 +58,20 @@ class Connected(gym.Env):
 
 
 @pytest.mark.parametrize(("low", "high"), [(-100, 100), (0, np.inf)])
+@pytest.mark.long
 def test_cart_pole_is_solved_with_loose_or_false_bounds(low, high):
     agents = [GreedyGQAgent(declared(low, high), seed=seed).learn(150_000) for seed in range(5)]
     assert np.median([play(agent, agent.env, 10, 0).returns.mean() for agent in agents]) >= 475
 
 
+@pytest.mark.long
 def test_good_play_may_go_where_random_play_never_did():
     agent = GreedyGQAgent(gym.wrappers.TimeLimit(Walk(), 150), seed=0).learn(60_000)
     assert play(agent, agent.env, 5, 0).returns.mean() > 110  # the best is 120.5
 
 
 @pytest.mark.parametrize("features", [None, "fourier", lambda value: [1.0, (value[0] - 500) / 3]])
+@pytest.mark.quick_cases(0)
 def test_a_users_environment_is_neither_copied_nor_stepped_unseen(features):
     env = Connected()
     env.server["open"] = True
@@ -163,6 +166,7 @@ def test_given_weights_keep_their_values_when_bounds_move():
 
 
 @pytest.mark.parametrize("width", [20, 21, 40])
+@pytest.mark.quick_cases(0)
 def test_a_context_that_is_white_noise_still_counts(width):
     slow = np.zeros(3)
 
@@ -175,6 +179,7 @@ def test_a_context_that_is_white_noise_still_counts(width):
 
 
 @pytest.mark.parametrize(("kinds", "high", "channels"), [((1, 2), 255, 1), ((0.5, 1), 1, 1), ((0.5, 1), 1, 2)])
+@pytest.mark.quick_cases(0, 1)
 def test_a_grid_of_floats_tells_its_objects_apart(kinds, high, channels):
     def sample(rng):
         grid = np.zeros((6, 6, channels))

@@ -146,6 +146,7 @@ def test_a_users_simulator_gets_the_fused_loop():
         Dynamics(start, walk.py_func, show)
 
 
+@pytest.mark.long
 def test_a_users_cached_simulator_runs_in_a_new_process():
     Path("simulator.py").write_text(
         "from test_environments import CompiledEnv, Dynamics, gym, show, start, walk\n"

@@ -37,6 +37,7 @@ class Dials(gym.Env):
 
 
 @pytest.mark.parametrize(("levels", "best"), [([2, 2], [0, 1]), ([2, 3], [0, 2])])
+@pytest.mark.quick_cases(0)
 def test_masks_go_dimension_by_dimension(levels, best):
     env = Dials(levels)
     agent = Agent(env, action_masks=True, seed=0).learn(500)
@@ -73,6 +74,7 @@ def test_a_vector_whose_spec_is_not_gymnasiums():
         (spaces.Graph(spaces.Discrete(2), None), lambda graph: int(graph.nodes[0])),
     ],
 )
+@pytest.mark.quick_cases(0)
 def test_observations_that_a_vector_batches_as_tuples(space, size):
     def make():
         return Guess(space, lambda observation: size(observation) % 2)
@@ -117,6 +119,7 @@ def installed(monkeypatch):
     return folder
 
 
+@pytest.mark.long
 def test_a_sweep_with_a_package_from_another_folder(installed):
     program = f"""
 import site

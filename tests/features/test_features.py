@@ -36,6 +36,7 @@ SPACES = {
 
 
 @pytest.mark.parametrize("name", SPACES)
+@pytest.mark.quick_cases(0, 5)
 def test_any_ordinary_space_learns_batches_and_saves(name):
     env = SPACES[name]()
     agent = GreedyGQAgent(env, behavior_policy="uniform", trace_decay=0, seed=0).learn(6000)
@@ -98,6 +99,7 @@ def test_bounds_are_sampled_shown_and_can_be_given():
         ("gq/MountainCar-v0", lambda env: FourierFeatures(env, 4), Fourier(4)),
     ],
 )
+@pytest.mark.quick_cases(0, 3)
 def test_wrapper_and_plain_map_give_the_same_weights(name, wrap, plain):
     wrapped = wrap(make_env(name))
     routes = [(name, plain), (name, wrapped.feature_map), (wrapped, None), (Unknown(wrap(make_env(name))), None)]

@@ -54,6 +54,7 @@ def test_a_grid_is_explored_more_than_tiles_are():
 
 
 @pytest.mark.parametrize("form", ["flags", "channels first", "with text"])
+@pytest.mark.quick_cases(2)
 def test_a_grid_is_learnt_and_saved(form):
     agent = GreedyGQAgent(Catch(form), seed=0).learn(6_000)
     assert "objects" in agent.settings["features"]
@@ -82,6 +83,7 @@ def test_a_photograph_is_refused_with_the_way_out(shape):
         GreedyGQAgent(env).learn(10)
 
 
+@pytest.mark.long
 def test_dimensions_of_noise_do_not_stop_learning():
     agent = GreedyGQAgent(with_noise("CartPole-v1", 30), seed=0).learn(80_000)
     assert play(agent, agent.env, 10, 0).returns.mean() > 400

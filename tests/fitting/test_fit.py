@@ -21,6 +21,7 @@ def reordered(data, order):
 @pytest.mark.parametrize(
     ("seed", "sort", "epochs"), [(1, False, None), (2, False, None), (2, True, None), (2, True, 2000)]
 )
+@pytest.mark.quick_cases(0, 1, 2)
 def test_the_cliff_in_any_row_order(seed, sort, epochs):
     data = logged("CliffWalking-v1", 60_000, seed=seed, max_episode_steps=-1)
     agent = GreedyGQAgent().learn_offline(
@@ -44,6 +45,7 @@ def test_a_noisy_table_gets_the_values_of_its_own_counts(seed, gamma):
 
 
 @pytest.mark.parametrize("features", [None, "tiles:8:1"])
+@pytest.mark.quick_cases(1)
 def test_a_log_of_pure_noise_is_worth_its_mean(features):
     rng, n = np.random.default_rng(0), 50_000
     data = Transitions(

@@ -178,6 +178,7 @@ def test_independent_samples_come_from_mu_with_no_memory():
 
 
 @pytest.mark.parametrize("algorithm", CONTROL[:3] + CONTROL[-1:] + ["double-q", "sarsa"])
+@pytest.mark.quick_cases(0, 5)
 def test_a_rule_gives_the_same_weights_fused_stepped_and_reloaded(algorithm):
     fused, stepped = (
         Agent(env, algorithm=algorithm, beta=0.05, alpha=0.02, seed=0) for env in ("MDP3", Unknown(make_env("MDP3")))
@@ -189,6 +190,7 @@ def test_a_rule_gives_the_same_weights_fused_stepped_and_reloaded(algorithm):
         np.testing.assert_array_equal(resumed.vectors[name], vector)
 
 
+@pytest.mark.long
 def test_every_rule_finds_the_best_policy_of_a_small_table(examples):
     report = sweep(
         examples / "machine_replacement.toml", {"algorithm": CONTROL}, seeds=1, steps=300_000, points=2, workers=1

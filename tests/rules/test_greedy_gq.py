@@ -44,6 +44,7 @@ def test_known_weights(case):
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
 @pytest.mark.parametrize(("kind", "masked"), [(GreedyGQAgent, False), (GreedyGQAgent, True), (QLearningAgent, False)])
+@pytest.mark.quick_cases(1, 6, 8)
 def test_traces_regularisation_and_masks_match_the_reference(target, kind, masked):
     rng = np.random.default_rng(1)
     mdp, features, behavior = (

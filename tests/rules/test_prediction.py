@@ -47,6 +47,7 @@ def test_logged_errors_are_the_textbooks():
         ("RandomWalk", {"representation": "inverted"}, np.arange(1, 6), np.arange(1, 6) / 6),
     ],
 )
+@pytest.mark.quick_cases(0)
 def test_defaults_learn_the_testbeds_known_values(name, options, states, truth):
     predictor = ValuePredictor(make_env(name, **options), seed=0).learn(200_000)
     np.testing.assert_allclose(predictor.values(states), truth, atol=0.03 * np.abs(truth).max())

@@ -55,6 +55,7 @@ def ending_mdp():
         (ending_mdp(), {"algorithm": "tdc", "target_policy": [0.3, 0.7], "behavior_policy": "uniform"}),
     ],
 )
+@pytest.mark.quick_cases(0)
 def test_lanes_agree_with_learn(env, settings, lanes_used, monkeypatch):
     """37 runs fill one block of lanes and part of a vector of the next."""
     (job,) = swept(env, None, 37, **settings)
@@ -67,6 +68,7 @@ def test_lanes_agree_with_learn(env, settings, lanes_used, monkeypatch):
 
 
 @pytest.mark.parametrize(("env", "settings"), [("Baird", {}), ("Garnet", {}), ("Garnet", {"trace_decay": 0.5})])
+@pytest.mark.quick_cases(0, 1)
 def test_runs_in_turn_agree_with_learn(env, settings):
     """Garnet's defaults centre the rewards, which Python does for each run between stretches."""
     (job,) = swept(env, None, 3, **settings)

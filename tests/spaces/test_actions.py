@@ -62,6 +62,7 @@ WAYS = {
 @pytest.mark.parametrize(
     ("way", "space", "best"), [(way, *each) for way in WAYS for each in (TARGETS if way == "learn" else TARGETS[::4])]
 )
+@pytest.mark.quick_cases(0, 3, 9)
 def test_the_best_action_is_found_saved_and_given_in_the_environments_form(way, space, best):
     WAYS[way](Aim(space, best)).save("model")
     agent = GreedyGQAgent.load("model")
@@ -113,6 +114,7 @@ def test_many_combinations_still_learn_from_each_other():
 
 
 @pytest.mark.parametrize(("levels", "n_values", "nearest"), [(5, 5, 25), (None, 21, 35), (1_000, 101, 36)])
+@pytest.mark.quick_cases(1)
 def test_an_integer_box_is_cut_into_levels(levels, n_values, nearest):
     agent = GreedyGQAgent(Aim(spaces.Box(0, 100, (1,), int), [36]), action_levels=levels, seed=0).learn(2_000)
     assert len(agent.q_values(0)) == n_values

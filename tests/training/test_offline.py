@@ -43,6 +43,7 @@ def test_the_logged_next_action_stands_in_for_the_behaviour_policy():
     assert agent.num_timesteps == 200
 
 
+@pytest.mark.long
 def test_mountain_car_from_random_data():
     data = logged("gq/MountainCar-v0", 500_000, max_episode_steps=5000)
     agent = GreedyGQAgent(tensorboard_log="logs").learn_offline(data)
@@ -163,6 +164,7 @@ def noisy(expert, n_actions, epsilon):
         ("CliffWalking-v1", lambda state: 0 if state == 36 else 2 if state % 12 == 11 else 1, -13),
     ],
 )
+@pytest.mark.quick_cases(1, 2)
 def test_data_from_a_nearly_greedy_policy_gives_sane_values_and_a_good_policy(name, expert, score):
     env = make_env(name)
     data = logged(name, 30_000, noisy(expert, env.action_space.n, 0.1))
@@ -172,6 +174,7 @@ def test_data_from_a_nearly_greedy_policy_gives_sane_values_and_a_good_policy(na
 
 
 @pytest.mark.parametrize("features", [np.random.default_rng(0).random((4, 2, 8)) / 2, lambda state: [1.0, state / 4]])
+@pytest.mark.quick_cases(0)
 def test_dense_features_do_not_hide_a_gap(features):
     states = np.random.default_rng(0).integers(4, size=2001)
     data = Transitions(states[:-1], states[:-1] % 2, -np.ones(2000), states[1:], np.zeros(2000))

@@ -126,6 +126,7 @@ def test_each_member_has_its_own_trace():
         lambda: gym.vector.SyncVectorEnv([lambda: TileFeatures(gym.make("CartPole-v1"))] * 4),
     ],
 )
+@pytest.mark.quick_cases(0, 1)
 def test_vector_environments_learn(make):
     agent = GreedyGQAgent(make(), seed=0).learn(30_000)
     assert state_of(agent).learning.episodes.recent()[1].mean() > 90
