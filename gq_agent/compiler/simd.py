@@ -78,3 +78,24 @@ plus = _lanewise(lambda builder, real, left, right: (builder.fadd if real else b
 times = _lanewise(lambda builder, real, left, right: (builder.fmul if real else builder.mul)(left, right))
 # 1 or 0 in each lane, for unsigned integers.
 at_most = _lanewise(lambda builder, _, left, right: builder.zext(builder.icmp_unsigned("<=", left, right), left.type))
+
+
+def _positive_or_zero(builder: Native, _: bool, values: Native, gates: Native) -> Native:
+    return builder.select(builder.fcmp_ordered(">", gates, gates.type(None)), values, values.type(None))
+
+
+# The first vector's lanes where the second's are above 0, and 0 elsewhere.
+where_positive = _lanewise(_positive_or_zero)
+
+
+@intrinsic
+def total(typing_context: Native, vector: Native) -> Native:
+    """The sum of a float32 vector's lanes, in whatever order suits the processor."""
+
+    def generate(context: Native, builder: Native, signature: Native, arguments: Native) -> Native:
+        real = ir.FloatType()
+        kind = ir.FunctionType(real, [real, arguments[0].type])
+        add_up = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{vector.size}f32")
+        return builder.call(add_up, [real(-0.0), arguments[0]], fastmath=("reassoc",))
+
+    return types.float32(vector), generate
