@@ -27,6 +27,7 @@ from .features.maps import Objects as Objects
 from .features.maps import OneHot as OneHot
 from .features.maps import SubsetTiles as SubsetTiles
 from .features.maps import Tiles as Tiles
+from .features.network import Network as Network
 from .policies.builtin import EpsilonGreedy as EpsilonGreedy
 from .policies.builtin import Explorer as Explorer
 from .policies.builtin import Greedy as Greedy

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 from gq_agent.policies import EpsilonGreedy, Explorer, Greedy, HeldEpsilonGreedy, Policy
 from gq_agent.policies.choice import AnyPolicy, as_policy, as_target
 from gq_agent.rules import Rule
+from gq_agent.rules.greedy_gq import GreedyGQ
+from gq_agent.rules.q_learning import QLearning
 from gq_agent.schedules import Adaptive, Annealed, Constant, Normalized, Schedule, TimesAlpha, as_schedule
 from gq_agent.spaces.actions import Actions
 from gq_agent.support import checks, limits
@@ -66,6 +68,7 @@ class Problem(NamedTuple):
     wide: bool = False  # as for an `Encoder`
     can_shift: bool = True  # likewise
     finds_objects: bool = False  # likewise
+    network: bool = False  # whether the features are learnt
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ class Settings:
     textbook: bool  # whether there is no bound. The other aids have settings of their own, whose defaults follow this.
     guarded: bool  # whether the guard sets β and κ
     choose_features: bool  # whether the features are the library's choice, which a fit may revise
+    network: bool  # whether they are learnt
 
     @property
     def alpha(self) -> Schedule:
@@ -111,16 +115,16 @@ class Settings:
 
     @property
     def tracks_usage(self) -> bool:
-        return self.own_steps or self.explores or self.centering
+        return not self.network and (self.own_steps or self.explores or self.centering)
 
     @property
     def shrinks(self) -> bool:
         """Whether lazy vectors need their scales. None does where the rule's constants, such as κ, are all 0."""
-        return self.guarded or not self.constants or any(self.constants.values())
+        return not self.network and (self.guarded or not self.constants or any(self.constants.values()))
 
     def for_logged_data(self) -> Settings:
-        """As passes over logged data run."""
-        return replace(self, trace_decay=self.offline_trace_decay, replay=0.0, centering=False)
+        """As passes over logged data run. A network replays as many transitions as it is shown."""
+        return replace(self, trace_decay=self.offline_trace_decay, replay=float(self.network), centering=False)
 
     def values(self) -> Options:
         """Each setting, under the name by which the constructor takes it."""
@@ -242,10 +246,52 @@ def _can_replay(rule: type[Rule]) -> bool:
     return not (rule.needs_next_action or rule.state_values or rule.revisit)
 
 
+def network_obstacle(rule: type[Rule], given: Options) -> str | None:
+    """Why a network cannot learn with this rule and these settings, if it cannot."""
+    if rule.update not in (GreedyGQ.update, QLearning.update) or not _can_replay(rule):
+        return f"it learns by greedy-gq, qrc or q-learning, and not by {rule.name}"
+    behavior = given.get("behavior_policy")
+    obstacles = {
+        "textbook=True is for the published rules, which are linear": given.get("textbook") is True,
+        "it learns by replay alone, so replay must be above 0": np.array_equal(given.get("replay", 1), 0),
+        "radius bounds linear weights only": given.get("radius") is not None,
+        "the explorer needs fixed features": isinstance(behavior, Explorer | str)
+        and "explorer" in str(behavior).lower(),
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)
+
+
+def suits_network(rule: type[Rule], chosen: Options, brought: Options) -> bool:
+    """Whether the default features may be a network. Step sizes that imply `textbook` rule it out too."""
+    given = _given(chosen, brought)
+    return network_obstacle(rule, given) is None and not given.get("textbook", _is_hand_set(rule, given))
+
+
+def _network_defaults(actions: Actions) -> Options:
+    """Random levels of a quantity average out, but one random choice among unlike actions may undo an episode."""
+    return {
+        "alpha": Adaptive(0.125),
+        "beta": TimesAlpha(1.0),
+        "regularization": 1.0,
+        "behavior_policy": EpsilonGreedy(Annealed(1.0 if actions.ordered else 0.2, 0.0, 0.35)),
+        "replay": 32.0,
+        "textbook": False,
+        "centering": True,
+    }
+
+
+def _given(chosen: Options, brought: Options) -> Options:
+    given = brought | {name: value for name, value in chosen.items() if value is not None}
+    return {name: value for name, value in given.items() if not (isinstance(value, str) and value == GUARDED)}
+
+
 def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Problem) -> Settings:
     """`chosen` holds the user's arguments, in which None means no choice, and `brought` the environment's."""
-    given = brought | {name: value for name, value in chosen.items() if value is not None}
-    given = {name: value for name, value in given.items() if not (isinstance(value, str) and value == GUARDED)}
+    given = _given(chosen, brought)
+    if problem.network:
+        if obstacle := network_obstacle(rule, given):
+            raise ValueError(f'A network cannot be used here: {obstacle}. features="subsets" gives linear values.')
+        given = _network_defaults(problem.actions) | given
     shape = problem.n_states, problem.actions.count
     replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
     gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
@@ -292,6 +338,7 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
         textbook,
         guarded=rule.guarded and not textbook and not _sets_correction(given),
         choose_features=checks.flag("choose_features", given.get("choose_features", "features" not in given)),
+        network=problem.network,
     )
     _check_together(settings, problem)
     return settings

@@ -2,7 +2,7 @@
 
 import importlib.util
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from gq_agent.commands.grids import DEFAULT_STEPS, landscapes, settings_for, with_same_aids
 from gq_agent.environments.making import EnvLike
+from gq_agent.features.choice import parse_features
+from gq_agent.features.network import Network
 from gq_agent.policies import Explorer
 from gq_agent.reporting.intervals import caveats, interval
 from gq_agent.reporting.report import Report, Table
@@ -92,7 +94,9 @@ def compare(
         own = settings_for(algorithm, [row.algorithm for row in rows.values()], settings | {"alpha": value})
         if any(name_of(algorithm) == plain and regularized in names for plain, regularized in _REGULARIZED):
             own.pop("regularization", None)
-        own |= {"textbook": True} if rows[name].textbook else {}
+        if rows[name].textbook:  # as published, a rule has fixed features
+            features = own.get("features")
+            own |= {"textbook": True, "features": None if isinstance(parse_features(features), Network) else features}
         return Job(source, algorithm, own, steps, points, env_options or {}, own_rate, snapshots)
 
     def jobs_for(value: Rate | None, rate: float) -> dict[str, Job]:
@@ -147,7 +151,7 @@ def compare(
         "metric": results.main_metric,
         "algorithms": {name: _summarise(job, results.jobs[0], shown) for name, job in jobs.items()},
     }
-    notes += _unequal_traces({titles[name]: job.settings for name, job in jobs.items() if name != DQN})
+    notes += _unequal({titles[name]: job.settings for name, job in jobs.items() if name != DQN})
     if any(job.count(DIVERGED) for job in results.jobs):
         notes.append("Diverged runs are in every mean, with the values of their last finite weights.")
     runs = f"mean of {len(seeds)} seeds, with 95% bands" if len(seeds) > 1 else "one seed"
@@ -159,12 +163,12 @@ def compare(
     return Report(folder, results, summary, tables, pictures, notes)
 
 
-def _unequal_traces(settings: dict[str, Json]) -> list[str]:
-    """A trace that only some of the rules have can matter more than the rules do."""
-    if len({each["trace_decay"] for each in settings.values()}) < 2:
-        return []
-    values = ", ".join(f"{each['trace_decay']} for {title}" for title, each in settings.items())
-    return [f"trace_decay is {values}. Set it, to compare the rules alone."]
+def _unequal(settings: dict[str, Json]) -> Iterator[str]:
+    """Other features, or a trace that only some of the rules have, can matter more than the rules do."""
+    for name in ("features", "trace_decay"):
+        if len({each[name] for each in settings.values()}) > 1:
+            values = "; ".join(f"{each[name]} for {title}" for title, each in settings.items())
+            yield f"{name} is {values}. Set it, to compare the rules alone."
 
 
 def _aids(settings: Json) -> list[str]:

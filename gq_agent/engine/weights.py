@@ -94,7 +94,7 @@ class Weights:
         compiled["tracks_usage"] = settings.tracks_usage
         compiled["full_beta_share"] = full_beta_share(settings.gamma, settings.trace_decay)
         for number, name in enumerate(self.names):
-            compiled["stepped"][number] = settings.own_steps and name in rule.stepped
+            compiled["stepped"][number] = settings.own_steps and settings.tracks_usage and name in rule.stepped
             compiled["lazy"][number] = settings.shrinks and name in rule.lazy
             if self.status["scales"][number] != 1 and not compiled["lazy"][number]:
                 self.assign(name, self.vector(name))

@@ -14,18 +14,20 @@ from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.functions import FeatureFunction, FunctionReader, encoder_for
-from gq_agent.features.maps import automatic
-from gq_agent.features.sharing import SharingEncoder, n_parts
+from gq_agent.features.maps import SubsetTiles, automatic
+from gq_agent.features.network import Network
+from gq_agent.features.sharing import Sharing, SharingEncoder
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import StateEncoder
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import Reader
-from gq_agent.support import checks
+from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Matrix, Observation, PathLike
 from gq_agent.support.files import array_if_named
 
 type FeaturesLike = FeatureMap | Encoder | FeatureFunction | ArrayLike | PathLike
 _MOST_JOINED_WEIGHTS = 2**22
+_BUMPS = 6  # across the range of a quantity
 _NORMALIZED_BOUND = 3.0  # standard deviations
 
 
@@ -39,13 +41,39 @@ class Observed(NamedTuple):
     logged: bool = False  # whether they are those of logged data
 
 
+def parse_features(features: FeaturesLike | None) -> FeaturesLike | None:
+    """Text is the path of an array, or a feature map's name."""
+    features = array_if_named(features)
+    return FeatureMap.parse(os.fspath(features)) if isinstance(features, str | os.PathLike) else features
+
+
+def network_wins(observed: Observed) -> bool:
+    """Whether observations are too wide for tilings over all of their values, and are no grid."""
+    if observed.logged or isinstance(observed.space, FeatureSpace):
+        return False
+    columns = Reader(observed.space).columns
+    fits = len(columns.low) + (columns.high[columns.discrete] + 1).sum() <= limits.NETWORK_INPUTS
+    return bool(fits) and isinstance(automatic(columns, logged=False), SubsetTiles)
+
+
+def network_basis(network: Network, observed: Observed, actions: Actions) -> tuple[Basis, Actions]:
+    """With the actions as the network takes them."""
+    actions = actions.finer()
+    actions = actions.joined() or actions
+    has_levels = actions.ordered and (actions.dimensions or not actions.combines)
+    sharing = Sharing(actions.heads, actions.dimensions, _BUMPS if has_levels else 0)
+    reader, encoder = _reading(network, observed, sharing.n_blocks)
+    return Basis(reader, SharingEncoder(encoder, sharing), actions.heads), actions
+
+
 def choose_features(
     features: FeaturesLike | None, observed: Observed, heads: tuple[int, ...], state_values: bool = False
 ) -> Basis:
-    features = array_if_named(features)
-    if isinstance(features, str | os.PathLike):
-        features = FeatureMap.parse(os.fspath(features))
-    if hasattr(features, "feature_map") and hasattr(features, "observation_space"):  # a feature wrapper
+    """Fixed ones."""
+    features = parse_features(features)
+    if (
+        features is not None and hasattr(features, "feature_map") and hasattr(features, "observation_space")
+    ):  # a feature wrapper
         features = None if features.observation_space is observed.space else features.feature_map
     if isinstance(features, type):
         raise TypeError(f"features must be a feature map such as Tiles(), not the class {features.__name__}")
@@ -60,8 +88,8 @@ def choose_features(
     else:
         shares = isinstance(features, FeatureMap) and features.shares
     if shares and not observed.logged:  # a fit has its own way to share what the actions have in common
-        reader, encoder = _reading(features, observed, n_parts(heads, ()))
-        return Basis(reader, SharingEncoder(encoder, len(heads)), heads)
+        reader, encoder = _reading(features, observed, Sharing(heads).n_blocks)
+        return Basis(reader, SharingEncoder(encoder, Sharing(heads)), heads)
     return Basis(*_reading(features, observed, sum(heads)), heads)
 
 
@@ -69,10 +97,10 @@ def for_joined(basis: Basis, joined: Actions) -> Basis | None:
     """`basis`, which has a head for each dimension of an action, for one head; unless that takes too many weights."""
     if not isinstance(basis.encoder, SharingEncoder):
         return None
-    inner, n_blocks = basis.encoder.inner, n_parts(joined.heads, joined.dimensions)
-    if inner.n_weights // inner.layout.n_actions * n_blocks > _MOST_JOINED_WEIGHTS:
+    inner, sharing = basis.encoder.inner, Sharing(joined.heads, joined.dimensions)
+    if inner.n_weights // inner.layout.n_actions * sharing.n_blocks > _MOST_JOINED_WEIGHTS:
         return None
-    encoder = SharingEncoder(inner.with_arguments(n_blocks), 1, joined.dimensions)
+    encoder = SharingEncoder(inner.with_arguments(sharing.n_blocks), sharing)
     encoder.reach = inner.reach
     return Basis(basis.reader, encoder, joined.heads)
 

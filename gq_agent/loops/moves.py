@@ -32,7 +32,7 @@ class Moves(NamedTuple):
 def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
     follows_values = isinstance(spec.context.behavior, type)
     commits = spec.task.rule.needs_next_action
-    may_hold = spec.may_explore and not spec.context.row.masked
+    may_hold = spec.may_hold and not spec.context.row.masked
     choose, hold = choosing_code(spec.context, spec.may_explore), holding_code(spec.context.heads)
     write_values = value_code(spec.context).write_values
 
@@ -71,7 +71,7 @@ def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
 def _ring_keeper(spec: Spec) -> Compiled:
     """(work, transition, newness): copies it to each ring that is due one."""
     n_values = spec.context.row.n_values
-    revisits = spec.revisits
+    buffers = spec.revisits or spec.feeds_network
     remember = ring_writer(spec.context.row.width, len(spec.context.heads))
 
     @inline
@@ -86,9 +86,10 @@ def _ring_keeper(spec: Spec) -> Compiled:
                 work.observations[slot, column] = work.context.visits[transition.before].row[column]
             rings.recorded += 1
             rings.record_at += rings.record_stride
-        if revisits:
+        if buffers:
             remember(work, work.buffer[rings.buffered % len(work.buffer)], transition, newness)
             rings.buffered += 1
+            work.actors[transition.actor].buffered = rings.buffered
 
     return keep
 

@@ -35,6 +35,7 @@ def ring_writer(row_width: int, n_heads: int) -> Compiled:
         kept.first = transition.episode_step == 0
         kept.on_policy = work.task.memories[transition.actor].on_policy
         kept.newness = newness
+        kept.earlier = work.actors[transition.actor].buffered
 
     return remember
 

@@ -22,16 +22,21 @@ class Spec(NamedTuple):
     masks_by_state: bool
     kept_type: str  # of the rows in the rings
     has_rings: bool = True
+    feeds_network: bool = False  # then steps only fill the buffer; see `batches.py`
 
     @property
     def context(self) -> ContextSpec:
         return self.task.context
 
     @property
-    def may_explore(self) -> bool:
-        """The explorer and held actions are both variations of ε-greedy, which a run switches on."""
+    def may_hold(self) -> bool:
+        """Held actions and the explorer are both variations of ε-greedy, which a run switches on."""
         behavior = self.context.behavior
         return isinstance(behavior, type) and issubclass(behavior, EpsilonGreedy) and not self.context.unaided
+
+    @property
+    def may_explore(self) -> bool:
+        return self.may_hold and not self.feeds_network
 
     @property
     def revisits(self) -> bool:
@@ -54,6 +59,7 @@ def kept_transition_type(row_type: str, row_width: int, n_heads: int) -> np.dtyp
             ("reward", "f8"),
             ("on_policy", "f8"),  # π(a|s) when the action was taken
             ("newness", "f8"),  # likewise; see `explorer.py`
+            ("earlier", "i8"),  # how many had been buffered with its actor's transition before it; 0 if there is none
             ("row", row_type, (row_width,)),
             ("next_row", row_type, (row_width,)),
             ("action", "u4", (n_heads,)),
@@ -75,6 +81,7 @@ ACTOR = np.dtype(
         ("episode_length", "i8"),
         ("held_from", "i8"),  # the steps of the episode between which an exploratory action is repeated
         ("held_until", "i8"),
+        ("buffered", "i8"),  # the count in the rings, after its last transition
         ("later_return", "f8"),  # while replaying backwards: the λ-return from the step after, or NaN
         ("later_share", "f8"),  # and how far that counts
     ],

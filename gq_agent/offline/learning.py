@@ -28,9 +28,11 @@ def choose_method(settings: Settings, method: str | None, epochs: int | None) ->
         raise ValueError(f"Unknown method {method!r}. {checks.suggestion(method, (FIT, PASSES))}")
     if method == FIT and epochs is not None:
         raise ValueError("The least-squares fit runs until it has converged, so it takes no epochs")
+    if method == FIT and settings.network:
+        raise ValueError("The least-squares fit needs fixed features. A network learns from a log by passes.")
     plain_rule = settings.rule.update is (GreedyGQ.update if settings.guarded else QLearning.update)
     needs_passes = epochs or settings.offline_trace_decay or settings.radius or not settings.own_steps
-    return method or (FIT if plain_rule and not needs_passes else PASSES)
+    return method or (FIT if plain_rule and not (needs_passes or settings.network) else PASSES)
 
 
 def take_in(state: AgentState, data: Transitions, cautious: bool) -> Log:

@@ -187,7 +187,8 @@ class Rule:
         taken = cls.kinds.get(_plain(cls.name))
         if taken and taken.__module__.startswith(__package__):
             raise ValueError(f"The name {cls.name!r} is a built-in rule's. Choose another.")
-        cls.kinds[_plain(cls.name)] = cls
+        if cls.name:
+            cls.kinds[_plain(cls.name)] = cls
 
     @staticmethod
     def amplification(gamma: float) -> float:

@@ -11,6 +11,7 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Action
 
 _LEVELS = 3  # of a continuous dimension: both ends and the middle
+FINE_LEVELS = 11  # likewise, where neighbouring levels share their weights
 _WHOLE_LEVELS = 21  # of an integer Box's dimension with more than a few values. Near ones do nearly the same.
 _FEW_COMBINATIONS = 64  # up to this many share one head; past it, each dimension has its own, unless they are `joint`
 _MOST_COMBINATIONS = 1_024  # that can be joint: each step looks at all of them
@@ -61,9 +62,11 @@ class Actions:
         self._levels = _levels(space, self.n_levels)
         self._sizes = tuple(map(len, self._levels))
         self.continuous = space.dtype is not None and space.dtype.kind == "f"
+        self.ordered = isinstance(space, spaces.Box)  # whether each dimension is a quantity
         few = len(self._sizes) == 1 or math.prod(self._sizes) <= _FEW_COMBINATIONS
         self.joint = few or bool(joint)
         self.dimensions = self._sizes if self.joint and not few else ()  # of combinations too many to learn one by one
+        self.combines = self.joint and len(self._sizes) > 1  # whether a choice is a combination of levels
         self.heads = (math.prod(self._sizes),) if self.joint else self._sizes
         self.count = checks.count("The number of actions", sum(self.heads), high=limits.ACTIONS)
         self.first = int(space.start) if isinstance(space, spaces.Discrete) else None  # if a choice is just shifted
@@ -78,6 +81,10 @@ class Actions:
         """The same actions under one head, which can learn how the dimensions interact; if they are not too many."""
         can_join = not (self.joint or self.continuous) and math.prod(self._sizes) <= _MOST_COMBINATIONS
         return Actions(self.space, self.n_levels, joint=True) if can_join else None
+
+    def finer(self) -> Actions:
+        """With more levels, unless their number was given."""
+        return Actions(self.space, FINE_LEVELS) if self.continuous and self.n_levels is None else self
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         """Actions, for choices of shape (n, heads)."""

@@ -92,8 +92,8 @@ def restore_learning(learning: LearningState, document: Json, arrays: Arrays, co
     if batch := section(arrays, "batch."):
         kind = kept_transition_type(batch["row"].dtype.str[1:], batch["row"].shape[1], len(basis.heads))
         learning.buffer = np.zeros(len(batch["reward"]), kind)
-        for name in kind.names or ():
-            learning.buffer[name] = batch[name]
+        for name, values in batch.items():
+            learning.buffer[name] = values
     start, end, patience = document["plan"]
     end = checks.count("plan", end, 0, NEVER)
     learning.plan = Plan(checks.count("plan", start, 0, end), end, checks.number("patience", patience, 1))

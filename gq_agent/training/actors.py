@@ -7,6 +7,7 @@ import numpy as np
 
 from gq_agent.compiler.jit import Kernel
 from gq_agent.compiler.references import Packed
+from gq_agent.engine.outputs import Measuring
 from gq_agent.engine.question import SUPPLIED, TABLE, Context, ContextSpec, PolicyKind, QuestionSpec, RowFormat
 from gq_agent.engine.traces import capacity
 from gq_agent.features.basis import Basis
@@ -19,11 +20,13 @@ from gq_agent.settings import Settings
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Observation
 from gq_agent.training.learning_state import LearningState
+from gq_agent.training.network_trainer import NetworkTrainer
 from gq_agent.training.state import AgentState
 from gq_agent.training.trouble import overflow
 
 _SAMPLE_ENTRIES = 2**15  # transitions × active features kept for the `estimate/` tags
 _REPLAYED_TRANSITIONS = 2**17
+_NETWORK_TRANSITIONS = 2**20  # it forgets what it is not shown again
 _LARGEST = 1e100
 
 
@@ -47,7 +50,9 @@ def _spec(settings: Settings, basis: Basis, masks_supplied: bool, logged: bool) 
         replayed=settings.replay > 0,
     )
     kept_type = "u1" if basis.reader.fits_bytes and SUPPLIED not in (target, behavior) else "f8"
-    return Spec(task, masks_supplied, masks_by_state, kept_type)
+    if settings.network:
+        task = task._replace(rule=Measuring, replayed=False, may_project=False)
+    return Spec(task, masks_supplied, masks_by_state, kept_type, feeds_network=settings.network)
 
 
 def _fixed_tables(settings: Settings, basis: Basis) -> np.ndarray:
@@ -63,13 +68,14 @@ def _buffer(learning: LearningState, spec: Spec, n_actors: int) -> np.ndarray:
     """The state's own, which outlives a loop, unless its rows are of another form."""
     kind = spec.kept_transition_type
     size = int(learning.settings.constants["batch_size"]) if spec.task.rule.revisit else 0
-    if spec.task.replayed:
-        size = max(min(_REPLAYED_TRANSITIONS, limits.BUFFER_BYTES // kind.itemsize), STRETCH * n_actors)
+    if spec.task.replayed or spec.feeds_network:
+        wanted = _NETWORK_TRANSITIONS if spec.feeds_network else _REPLAYED_TRANSITIONS
+        size = max(min(wanted, limits.BUFFER_BYTES // kind.itemsize), STRETCH * n_actors)
     if not size:
         return np.zeros(0, kind)
     if learning.buffer is None or (learning.buffer.dtype, len(learning.buffer)) != (kind, size):
         learning.buffer = np.zeros(size, kind)
-        learning.rings["buffered"] = 0 if spec.task.replayed else learning.task.updates
+        learning.rings["buffered"] = learning.task.updates if spec.task.rule.revisit else 0
     return learning.buffer
 
 
@@ -101,6 +107,12 @@ class Actors:
         self.sample_size = min(max(_SAMPLE_ENTRIES // self._n_active, 256), 8192)
         self.workspace = self._new_workspace(settings, n_actors)
         self.inbox = self.workspace.inbox
+        self._visits_of_actors = self.workspace.actors["visit"]
+        self._choices_of_visits = self.workspace.context.visits["action"]
+        trainer = self.learning.trainer
+        if settings.network and not (trainer and trainer.buffer is self.workspace.buffer):
+            task = self.spec.task._replace(rule=settings.rule)
+            self.learning.trainer = NetworkTrainer(self.basis.encoder, self.learning.task, task, self.workspace)
         # The shape of an observation that, copied as it is, makes the whole row.
         self.plain_shape = self.basis.reader.plain_shape if row.width == row.n_values else None
         self._bound: dict[tuple[Callable[..., Kernel], Spec | None], Callable[..., int]] = {}
@@ -124,6 +136,12 @@ class Actors:
             observations=learning.tracker.rows if learning.tracker else np.zeros((1, self.row.n_values)),
             buffer=_buffer(learning, spec, n_actors),
         )
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the values or the buffer, whose arrays it holds, have been replaced."""
+        buffer = self.workspace.buffer
+        return self.values is not self.state.values or (len(buffer) > 0 and buffer is not self.learning.buffer)
 
     @property
     def basis(self) -> Basis:
@@ -170,7 +188,8 @@ class Actors:
 
     def choices(self) -> np.ndarray:
         """What the first actor last chose, as (1, heads)."""
-        return self.workspace.context.visits["action"][self.workspace.actors["visit"][:1]]
+        visit = self._visits_of_actors.item(0)
+        return self._choices_of_visits[visit : visit + 1].copy()
 
     def begin_episodes(self) -> None:
         self.workspace.task.memories[:] = 0

@@ -24,7 +24,7 @@ def exact_objective(env: AnyEnv | None, state: AgentState) -> Objective | None:
     """The objective of an agent on `env`, if its model is known."""
     settings = state.settings
     model = None if env is None or (settings.action_masks and settings.allowed is None) else exact_model(env)
-    if model is None or state.known_learning is None:
+    if model is None or state.known_learning is None or settings.network:  # whose features keep changing
         return None
     mdp, wrapping = model
     if settings.centering and settings.gamma == 1 and not mdp.outcomes.terminated.any():

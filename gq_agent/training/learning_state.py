@@ -7,6 +7,7 @@ import numpy as np
 from gq_agent.engine import centering
 from gq_agent.engine.weights import Weights
 from gq_agent.features.basis import Basis
+from gq_agent.features.network import NetworkEncoder, network_in
 from gq_agent.loops import explorer
 from gq_agent.loops.workspace import status_type
 from gq_agent.policies import HeldEpsilonGreedy, Policy
@@ -15,6 +16,7 @@ from gq_agent.settings import Settings
 from gq_agent.training import bounds_tracker
 from gq_agent.training.bounds_tracker import BoundsTracker
 from gq_agent.training.episodes import Episodes
+from gq_agent.training.network_trainer import BURST, NetworkTrainer
 from gq_agent.values import LinearValues
 
 _TOO_LATE = 0.2  # the last share of a run
@@ -32,6 +34,7 @@ class LearningState:
         self.use_basis(basis)
         self.tracker = BoundsTracker.of(basis)
         self.buffer: np.ndarray | None = None  # transitions to learn from again
+        self.trainer: NetworkTrainer | None = None  # of a network, from that buffer
         self.unfinished: dict[str, np.ndarray] = {}  # episodes that were under way when saved
         self.plan = Plan(patience=self._patience())
         self.next_review = 0  # the step at which `review` is due
@@ -56,7 +59,10 @@ class LearningState:
         twin = copy.copy(self)
         twin._point_into(self.status_array.copy())
         twin.task, twin.explorer = self.task.copy(twin.status["task"]), self.explorer.copy(twin.status["explorer"])
-        twin.values = LinearValues(self.basis, twin.task.theta)
+        basis = self.basis
+        if self.settings.network:  # whose weights change as it learns
+            basis = Basis(basis.reader, basis.encoder.with_arguments(basis.layout.n_actions), basis.heads)
+        twin.values, twin.trainer = LinearValues(basis, twin.task.theta), None
         twin.tracker, twin.buffer, twin.unfinished, twin.next_review = copy.deepcopy(self.tracker), None, {}, 0
         return twin
 
@@ -142,7 +148,9 @@ class LearningState:
         self.next_review = self.follow_schedules()
         if self.tracker:
             self.next_review = min(self.next_review, self.steps + self._track_bounds(self.tracker))
-        if self.settings.centering:
+        if network := network_in(self.basis.encoder):
+            self.next_review = min(self.next_review, self.steps + self._train(network))
+        elif self.settings.centering:
             self.next_review = min(self.next_review, self.steps + self.review_centering(self.task))
 
     def review_centering(self, weights: Weights) -> int:
@@ -151,12 +159,24 @@ class LearningState:
         first, now = alpha.at(0, max(self.plan.end, 1)), alpha.segment(self.steps, self.plan).at(self.steps)
         return centering.review(weights, self.basis.encoder, min(max(now, 0.0) / first, 1.0) if first else 0.0)
 
+    @property
+    def _near_end(self) -> bool:
+        """Whether too little learning is left to mend what changing the features would blur."""
+        return 0 <= self.plan.end - self.steps < _TOO_LATE * (self.plan.end - self.plan.start)
+
+    def _train(self, network: NetworkEncoder) -> int:
+        """Returns the steps until the next burst of updates."""
+        if not network.weights.any():
+            network.draw_weights(np.random.default_rng(self.clock["draws"]))
+        if self.trainer:
+            self.trainer.catch_up(np.array([self.rate(name) for name in self.settings.rates]), not self._near_end)
+        return BURST - self.task.updates % BURST
+
     def _track_bounds(self, tracker: BoundsTracker) -> int:
         """Review the features if that is due, and return the steps until the next review."""
         updates = self.task.updates
         if updates >= tracker.due:
-            # Near a run's end, too little learning is left to mend what changing the features would blur.
-            if not 0 <= self.plan.end - self.steps < _TOO_LATE * (self.plan.end - self.plan.start):
+            if not self._near_end:
                 self.review_features(tracker.rows[: self.rings["recorded"]], updates)
             tracker.due = bounds_tracker.next_review(updates)
         self.rings["record_stride"] = bounds_tracker.stride(updates)

@@ -8,14 +8,23 @@ import numpy as np
 
 from gq_agent.data.coverage import Coverage
 from gq_agent.features.basis import NO_MASKS, Basis
-from gq_agent.features.choice import Observed, choose_features, for_joined
+from gq_agent.features.choice import (
+    FeaturesLike,
+    Observed,
+    choose_features,
+    for_joined,
+    network_basis,
+    network_wins,
+    parse_features,
+)
+from gq_agent.features.network import Network, network_in
 from gq_agent.features.spaces import raw_space, source_fingerprint
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.choice import fixed_probabilities
 from gq_agent.policies.heads import backup_by_heads
 from gq_agent.policies.policy import probabilities
 from gq_agent.rules import Rule
-from gq_agent.settings import Problem, Settings, describe_array, initial_weights, resolve
+from gq_agent.settings import Problem, Settings, describe_array, initial_weights, resolve, suits_network
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import is_discrete
 from gq_agent.spaces.schema import Schema
@@ -39,7 +48,20 @@ def problem_of(values: ValueFunction | Basis, actions: Actions) -> Problem:
         return Problem(actions, n_states, discrete)
     encoder = basis.encoder
     tabular = discrete and not encoder.wide and bool(np.all(encoder.arguments.get("discrete", True)))
-    return Problem(actions, n_states, tabular, encoder.wide, encoder.can_shift, encoder.finds_objects)
+    network = network_in(encoder) is not None
+    return Problem(actions, n_states, tabular, encoder.wide, encoder.can_shift, encoder.finds_objects, network)
+
+
+def _basis_for(
+    features: FeaturesLike | None, observed: Observed, actions: Actions, state_values: bool
+) -> tuple[Basis, Actions]:
+    """With the actions as those features take them."""
+    if isinstance(features, Network):
+        return network_basis(features, observed, actions)
+    basis = choose_features(features, observed, actions.heads, state_values)
+    if (joined := actions.joined()) and (together := for_joined(basis, joined)):
+        return together, joined
+    return basis, actions
 
 
 def first_draws(seed: int) -> list[int]:
@@ -84,9 +106,9 @@ class AgentState:
         wrapper, features = source_fingerprint(observed.space), chosen.get("features")
         if features is None and not wrapper:
             features = brought.get("state_features" if rule.state_values else "features")
-        basis = choose_features(features, observed, actions.heads, rule.state_values)
-        if (joined := actions.joined()) and (together := for_joined(basis, joined)):
-            basis, actions = together, joined
+        if features is None and suits_network(rule, chosen, brought) and network_wins(observed):
+            features = Network()
+        basis, actions = _basis_for(parse_features(features), observed, actions, rule.state_values)
         settings = resolve(rule, chosen, brought, problem_of(basis, actions))
         learning = LearningState(basis, settings)
         state = cls(learning.values, actions, settings, seed, learning, normalized=observed.normalized, wrapper=wrapper)

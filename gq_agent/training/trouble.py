@@ -13,7 +13,9 @@ _LONG_ENOUGH = 10_000  # updates
 def overflow(learning: LearningState, step: int) -> DivergenceError:
     settings = learning.settings
     advice = "Lower " + " or ".join(f"{name} (now {learning.rate(name):.3g})" for name in settings.rates)
-    if "omega" in settings.rule.vectors:
+    if settings.network:
+        advice += ", or leave them at their defaults"
+    elif "omega" in settings.rule.vectors:
         advice += ", or scale the features to norm 1"
     else:
         advice += f"; if {settings.rule.title} diverges at any step size, use a gradient rule such as Greedy-GQ or TDC"
@@ -38,7 +40,7 @@ def no_solution(learning: LearningState, measure_unexplained: Callable[[], float
     """At its full strength the correction descends J. If J stays high all the same, it has no low point near."""
     task = learning.task
     corrected = "omega" in task.names and (task.fully_corrected or not learning.settings.guarded)
-    if not corrected or learning.basis.encoder.aggregating or task.updates < _LONG_ENOUGH:
+    if not corrected or learning.settings.network or learning.basis.encoder.aggregating or task.updates < _LONG_ENOUGH:
         return None
     share = measure_unexplained()
     if share is None or share < _UNEXPLAINED:

@@ -1,4 +1,4 @@
-"""Q(s,a) = θ·φ(s,a)."""
+"""Q(s,a) = θ·φ(s,a), for fixed features or for those that a network has learnt."""
 
 from typing import Self
 
@@ -11,7 +11,7 @@ from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import CompiledEncoder
 from gq_agent.features.functions import FunctionReader
 from gq_agent.features.packing import section
-from gq_agent.features.sharing import SharingEncoder, n_parts
+from gq_agent.features.sharing import Sharing, SharingEncoder
 from gq_agent.features.spaces import plain_reader
 from gq_agent.features.state_values import AroundEncoder, StateEncoder
 from gq_agent.policies import Policy
@@ -67,6 +67,7 @@ class LinearValues(ValueFunction):
         description = {
             "encoder": getattr(_innermost(encoder), "kind", None),
             "shared": isinstance(encoder, SharingEncoder),
+            "bumps": encoder.sharing.n_bumps if isinstance(encoder, SharingEncoder) else 0,
             "of_state": isinstance(encoder, StateEncoder),
         }
         arrays = {f"encoder.{name}": value for name, value in encoder.arguments.items()}
@@ -75,7 +76,9 @@ class LinearValues(ValueFunction):
     @classmethod
     def unpack(cls, packed: Packed, space: spaces.Space, actions: Actions, users_code: object | None) -> Self:
         description, arguments = packed.description, section(packed.arrays, "encoder.")
-        n_blocks = n_parts(actions.heads, actions.dimensions) if description["shared"] else actions.count
+        n_bumps = description.get("bumps") and checks.count("bumps", description["bumps"], 3, limits.ACTIONS)
+        sharing = Sharing(actions.heads, actions.dimensions, n_bumps or 0)
+        n_blocks = sharing.n_blocks if description["shared"] else actions.count
         n_blocks = 1 if description["of_state"] else n_blocks
         if users_code is None or callable(users_code):
             encoder = Encoder.kinds[description["encoder"]](n_actions=n_blocks, **arguments)  # type: ignore[arg-type]
@@ -86,7 +89,7 @@ class LinearValues(ValueFunction):
         if description["of_state"]:
             encoder = StateEncoder(encoder, actions.count)
         elif description["shared"]:
-            encoder = SharingEncoder(encoder, len(actions.heads), actions.dimensions)
+            encoder = SharingEncoder(encoder, sharing)
         theta = checks.finite_array("theta", packed.arrays["theta"], (encoder.n_weights,), limits.STORED_NUMBER)
         return cls(Basis(reader, encoder, actions.heads), theta)
 

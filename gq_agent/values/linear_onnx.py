@@ -9,6 +9,9 @@ from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.fourier import FourierEncoder
 from gq_agent.features.grid import GridEncoder
+from gq_agent.features.layers import NORM_FLOOR
+from gq_agent.features.network import NetworkEncoder
+from gq_agent.features.scaling import add_inputs
 from gq_agent.features.sharing import SharingEncoder
 from gq_agent.features.subsets import SHIFTS, SubsetEncoder
 from gq_agent.support.onnx_graph import Graph, Tensor
@@ -59,6 +62,14 @@ def _cosines(graph: Graph, rows: Tensor, encoder: FourierEncoder) -> Tensor:
     return graph("Sin", graph("Add", angles, math.pi / 2))  # onnxruntime long had no Cos of doubles
 
 
+def _hidden_units(graph: Graph, rows: Tensor, encoder: NetworkEncoder) -> Tensor:
+    units = add_inputs(graph, rows, encoder.scaling, encoder.flags)
+    for matrix in encoder.matrices:
+        sums = graph("Gemm", units, matrix[:-1], matrix[-1])
+        units = graph("Relu", graph("LayerNormalization", sums, np.ones_like(matrix[-1]), epsilon=NORM_FLOOR))
+    return graph.cast(units, float)
+
+
 def action_values(graph: Graph, rows: Tensor, basis: Basis, weights: np.ndarray) -> Tensor:
     encoder: Encoder = basis.encoder
     if isinstance(encoder, SharingEncoder):
@@ -68,7 +79,10 @@ def action_values(graph: Graph, rows: Tensor, basis: Basis, weights: np.ndarray)
         return graph("Gather", table, graph("Squeeze", graph.cast(rows, np.int64), [1]))
     if isinstance(encoder, GridEncoder | SubsetEncoder):
         return graph("Mul", tile_sums(graph, rows, encoder, weights), encoder.layout.scale)
+    if isinstance(encoder, NetworkEncoder):
+        last_layer = encoder.by_feature(weights) * encoder.layout.scale
+        return graph("Add", graph("MatMul", _hidden_units(graph, rows, encoder), last_layer[:-1]), last_layer[-1])
     if isinstance(encoder, FourierEncoder | VectorEncoder):
         features = _cosines(graph, rows, encoder) if isinstance(encoder, FourierEncoder) else rows
         return graph("MatMul", features, weights.reshape(encoder.layout.n_actions, -1).T * encoder.layout.scale)
-    raise ValueError(f"ONNX can hold one-hot, array, tile and Fourier features, but not {encoder.describe()}")
+    raise ValueError(f"ONNX can hold one-hot, array, tile, Fourier and network features, but not {encoder.describe()}")

@@ -89,8 +89,10 @@ def test_dimensions_of_noise_do_not_stop_learning():
     assert play(agent, agent.env, 10, 0).returns.mean() > 400
 
 
-def test_thousands_of_values():
-    agent = GreedyGQAgent(with_noise("CartPole-v1", 3_000), seed=0, replay=0).learn(300)
+@pytest.mark.parametrize("features", ["subsets", "network"])
+@pytest.mark.quick_cases(0)
+def test_thousands_of_values(features):
+    agent = GreedyGQAgent(with_noise("CartPole-v1", 3_000), features, seed=0, replay=1).learn(300)
     assert np.isfinite(agent.q_values(agent.env.reset()[0])).all()
 
 

@@ -312,4 +312,4 @@ def test_a_mistake_in_a_rule_is_told_in_one_line(rule, said):
 
 def test_compare_says_which_defaults_differ():
     report = compare("gq/MountainCar-v0", ["q-learning", "double-q"], seeds=1, steps=100, workers=1)
-    assert "trace_decay is 0.8 for Q-learning, 0.0 for Double Q. Set it, to compare the rules alone." in report.notes
+    assert "trace_decay is 0.8 for Q-learning; 0.0 for Double Q. Set it, to compare the rules alone." in report.notes

@@ -1,0 +1,299 @@
+"""An agent with a network can do all that a linear one can."""
+
+import copy
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import threadpoolctl
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation, TransformReward
+from helpers import Guess, Unknown, logged, own_loop, play, scalars, state_of
+from tasks import with_noise
+
+from gq_agent import (
+    Agent,
+    DivergenceError,
+    GreedyGQAgent,
+    Network,
+    QLearningAgent,
+    ValuePredictor,
+    compare,
+    make_env,
+    sweep,
+)
+from gq_agent.features.scaling import scaling_for
+
+POLE = "gq/CartPole-v1"
+STATES = np.random.default_rng(0).normal(0, 0.1, (20, 4))
+WIDE = spaces.Box(-1, 1, (7,), float)
+
+
+def on_pole(env=POLE, seed=0, **settings):
+    return GreedyGQAgent(env, "network", seed=seed, **settings)
+
+
+def score(agent):
+    return play(agent, make_env(POLE), 20, 1).returns.mean()
+
+
+class Paying(gym.Env):
+    """Random observations of seven values. `pay(observation, action)` is the reward."""
+
+    observation_space = WIDE
+
+    def __init__(self, action_space, pay, ends=True):
+        self.action_space, self._pay, self._ends = action_space, pay, ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._shown = self.np_random.uniform(-1, 1, 7)
+        return self._shown, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        reward = float(self._pay(self._shown, action))
+        return self.reset()[0], reward, self._ends, False, {}
+
+
+OBSERVATIONS = np.random.default_rng(1).uniform(-1, 1, (200, 7))
+
+
+def signed(observation, action):
+    return observation[0] if action else 0.0
+
+
+def test_it_balances_the_pole():
+    assert score(on_pole().learn(60_000)) > 400
+
+
+@pytest.mark.long
+def test_a_cost_for_each_step_drives_it_to_the_goal():
+    agent = GreedyGQAgent("gq/MountainCar-v0", "network", seed=0).learn(150_000)
+    assert play(agent, agent.env, 20, 1).returns.mean() > -130
+
+
+@pytest.mark.parametrize(("unit", "constant"), [(1, 0), (1e-20, 0), (1e20, 0), (1, 1e6)])
+def test_values_are_right_in_any_unit_of_reward(unit, constant):
+    env = Paying(spaces.Discrete(2), lambda *step: unit * (signed(*step) + constant), ends=False)
+    values = GreedyGQAgent(env, gamma=0.9, seed=0).learn(15_000).q_values(OBSERVATIONS) / unit - constant / 0.1
+    later = 0.9 * 0.25 / 0.1  # the best action earns E[max(x, 0)] = 1 / 4 a step
+    assert np.abs(values.max(axis=1) - later - np.maximum(OBSERVATIONS[:, 0], 0)).mean() < 0.1
+
+
+def test_an_endless_task_with_no_discount_has_an_average_reward():
+    env = Paying(spaces.Discrete(2), lambda *step: signed(*step) + 50, ends=False)
+    assert GreedyGQAgent(env, gamma=1, seed=0).learn(15_000).average_reward == pytest.approx(50.25, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x * 1e-12, lambda x: x * 1e3 + 1e12, lambda x: np.exp(6 * x), lambda x: np.where(x < -0.9, -99999, x)],
+    ids=["tiny", "offset", "skewed", "sentinel"],
+)
+def test_observations_need_no_wrapper(change):
+    env = TransformObservation(Paying(spaces.Discrete(2), signed), change, spaces.Box(-np.inf, np.inf, (7,), float))
+    actions = GreedyGQAgent(env, seed=0).learn(8_000).predict(change(OBSERVATIONS))[0]
+    assert np.mean(actions == (OBSERVATIONS[:, 0] > 0)) > 0.9
+
+
+def test_observations_may_drift():
+    clock = itertools.count()
+    env = TransformObservation(
+        Paying(spaces.Discrete(2), signed),
+        lambda x: np.append(x[:6], next(clock)),
+        spaces.Box(-np.inf, np.inf, (7,), float),
+    )
+    agent = GreedyGQAgent(env, seed=0).learn(8_000)
+    later = np.column_stack([OBSERVATIONS[:, :6], np.full(200, 1.2 * next(clock))])
+    assert np.mean(agent.predict(later)[0] == (OBSERVATIONS[:, 0] > 0)) > 0.9
+
+
+def test_scaling_is_steady_for_flags_and_constants():
+    columns = [np.arange(100) < 49, np.arange(100) < 51, np.arange(100) < 1, np.full(100, 0.1)]
+    centers, gains = scaling_for(np.array(columns, float).T)
+    np.testing.assert_allclose(centers, [0.5, 0.5, 0, 0.1], atol=0.03)
+    np.testing.assert_allclose(gains, [2, 2, 1, 1], rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Box(0, 100, (1,)), spaces.Box(0, 100, (3,), np.int64)], ids=["continuous", "whole"]
+)
+@pytest.mark.quick_cases(0)
+def test_a_quantity_is_found_between_its_ends(space):
+    env = Paying(space, lambda seen, amounts: -np.square(amounts - (50 + 30 * seen[0])).mean())
+    amounts = GreedyGQAgent(env, seed=0).learn(20_000).predict(OBSERVATIONS)[0]
+    assert np.abs(amounts - (50 + 30 * OBSERVATIONS[:, :1])).mean() < 6
+
+
+@pytest.mark.parametrize(
+    ("space", "pay"),
+    [
+        (spaces.MultiDiscrete([9, 9]), lambda seen, pair: pair.sum() % 9 == 4 * (seen[0] > 0)),
+        (spaces.Box(-1, 1, (2,)), lambda seen, pair: pair[0] * pair[1] * np.sign(seen[0])),
+    ],
+    ids=["combinations", "heads"],
+)
+@pytest.mark.long
+def test_actions_that_interact_are_learnt(space, pay):
+    actions = GreedyGQAgent(Paying(space, pay), seed=0).learn(30_000).predict(OBSERVATIONS)[0]
+    assert np.mean(list(map(pay, OBSERVATIONS, actions, strict=True))) > 0.85
+
+
+@pytest.mark.long
+def test_masks_and_categories_reach_values_and_export():
+    class Masked(Guess):
+        def action_masks(self):
+            return np.arange(4) != 3
+
+        def step(self, action):
+            assert action != 3
+            return super().step(action)
+
+    space = spaces.Dict(kind=spaces.Discrete(9, start=1), noise=spaces.Box(-1, 1, (2,)))
+    env = Masked(space, lambda seen: seen["kind"] % 3, spaces.Discrete(4))
+    agent = QLearningAgent(env, Network((16,)), action_masks=True, seed=0).learn(6_000)
+    seen, masks = {"kind": np.arange(1, 10), "noise": np.zeros((9, 2))}, np.tile(env.action_masks(), (9, 1))
+    assert agent.predict(seen, action_masks=masks)[0].tolist() == [1, 2, 0] * 3
+    inputs = {"observations": np.column_stack([seen["kind"], seen["noise"]]), "action_masks": masks}
+    assert onnxruntime.InferenceSession(agent.export("policy.onnx")).run(None, inputs)[0].tolist() == [1, 2, 0] * 3
+
+
+def test_onnx_holds_the_scaling():
+    agent = on_pole().learn(3_000)
+    states = np.vstack([STATES, 1e8 * STATES]).astype(np.float32)
+    values = onnxruntime.InferenceSession(agent.export("policy.onnx")).run(["q_values"], {"observations": states})[0]
+    np.testing.assert_allclose(values, agent.q_values(states), rtol=1e-4)
+
+
+def test_a_seed_fixes_the_result_in_every_loop():
+    fused, stepped = on_pole().learn(2_000), on_pole(Unknown(make_env(POLE))).learn(2_000, log_interval=7)
+    np.testing.assert_array_equal(fused.q_values(STATES), stepped.q_values(STATES))
+    assert not np.array_equal(fused.q_values(STATES), on_pole(seed=1).learn(2_000).q_values(STATES))
+
+
+def in_pieces(agent):
+    for _ in range(100):
+        agent.learn(600, reset_num_timesteps=False)
+    return agent
+
+
+def after_loading(agent):
+    agent.learn(30_000).save("model")
+    return GreedyGQAgent.load("model", POLE).learn(30_000, reset_num_timesteps=False)
+
+
+def by_hand(agent):
+    agent.plan(60_000)
+    return own_loop(agent, make_env(POLE), 60_000, 0)
+
+
+def in_a_vector(agent):
+    agent.set_env(gym.vector.SyncVectorEnv([lambda: make_env(POLE)] * 8))
+    return agent.learn(60_000)
+
+
+@pytest.mark.parametrize("way", [in_pieces, after_loading, by_hand, in_a_vector])
+@pytest.mark.quick_cases(0, 1)
+def test_each_way_to_learn_works(way):
+    assert score(way(on_pole())) > 300
+
+
+def test_a_saved_or_copied_agent_gives_the_same_values():
+    agent = on_pole().learn(2_000)
+    agent.save("model")
+    for twin in (GreedyGQAgent.load("model"), copy.deepcopy(agent)):
+        np.testing.assert_array_equal(twin.q_values(STATES), agent.q_values(STATES))
+        assert twin.settings == agent.settings
+
+
+def test_the_curves_are_logged():
+    on_pole(tensorboard_log="logs").learn(2_000, log_interval=500)
+    curves = scalars("logs/GreedyGQ_1")
+    assert all(0 < curves[tag][2_000] < 1e4 for tag in ("train/td_error", "estimate/J", "estimate/tracking_error"))
+
+
+def test_it_uses_one_thread_and_restores_the_users():
+    def counts():
+        return [each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"]
+
+    agent, seen = on_pole().learn(300), []
+    trainer = state_of(agent).learning.trainer
+    kernel = trainer._kernel
+    trainer._kernel = lambda *arguments: seen.extend(counts()) or kernel(*arguments)
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        agent.learn(300)
+        assert counts() == before
+    assert set(seen) == {1}
+
+
+def test_divergence_is_told():
+    agent = on_pole(alpha=1e6)
+    with pytest.raises(DivergenceError, match="Lower alpha"):
+        agent.learn(2_000)
+    assert np.isfinite(agent.q_values(STATES)).all()
+
+
+def test_rewards_that_are_all_zero_teach_nothing():
+    agent = on_pole(TransformReward(make_env(POLE), lambda reward: 0.0)).learn(1_000)
+    assert not agent.q_values(STATES).any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"algorithm": "sarsa"}, "not by sarsa"),
+        ({"textbook": True}, "published"),
+        ({"replay": 0}, "replay"),
+        ({"radius": 5}, "radius"),
+        ({"behavior_policy": "explorer:0.1"}, "explorer"),
+    ],
+)
+def test_what_it_cannot_do_is_refused_or_left_to_tiles(settings, reason):
+    env = Paying(spaces.Discrete(2), signed)
+    with pytest.raises(ValueError, match=reason):
+        Agent(env, "network", **settings)
+    assert "tilings" in Agent(env, **settings).settings["features"]
+
+
+def test_state_values_are_refused():
+    with pytest.raises(ValueError, match="not by tdc"):
+        ValuePredictor(POLE, features="network")
+
+
+@pytest.mark.parametrize("hidden", [(), (0,), (8.5,), (5_000,), (8,) * 9, "wide"])
+def test_bad_layers_are_refused(hidden):
+    with pytest.raises((ValueError, TypeError), match="hidden layer"):
+        Network(hidden)
+
+
+def test_it_is_the_default_past_six_dimensions():
+    assert "tilings" in GreedyGQAgent(with_noise("CartPole-v1", 2)).settings["features"]
+    assert "64 and 64 units" in GreedyGQAgent(with_noise("CartPole-v1", 3)).settings["features"]
+    assert "32 and 16 units" in GreedyGQAgent(POLE, "network:32,16").settings["features"]
+
+
+@pytest.mark.long
+def test_a_log_is_fitted_with_tiles_unless_a_network_was_asked_for():
+    env = Paying(spaces.Discrete(2), signed)
+    data = logged(env, 2_000)
+    for features, method in ((None, "least-squares"), ("network", "passes")):
+        agent = GreedyGQAgent(env, features, seed=0).learn_offline(data, cautious=False)
+        assert agent.fit.method == method
+        assert np.mean(agent.predict(OBSERVATIONS)[0] == (OBSERVATIONS[:, 0] > 0)) > 0.9
+
+
+def test_a_sweep_gives_each_seed_its_own_network():
+    report = sweep(POLE, {"features": ["network"]}, seeds=2, steps=2_000, points=2, workers=1)
+    norms = report.results.arrays()["theta_norm"][0, :, -1]
+    np.testing.assert_allclose(norms, [np.linalg.norm(on_pole(seed=seed).learn(2_000).theta) for seed in (0, 1)])
+
+
+@pytest.mark.long
+def test_compare_scores_the_trained_network_and_says_what_ran():
+    report = compare(POLE, features="network", seeds=2, steps=40_000, workers=1)
+    assert min(trial.greedy_return for trial in report.results.jobs[0].trials) > 200
+    assert "tilings" in str(report)
