@@ -43,6 +43,7 @@ check-export: .venv/.installed-dev
 
 benchmark-learning: .venv/.installed-dev
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
+	$(BIN)/python -m pip install --quiet --no-deps flappy-bird-gymnasium  # it asks for pygame, and runs on pygame-ce
 	$(BIN)/python benchmarks/suite.py
 	$(BIN)/python benchmarks/learning.py
 	$(BIN)/python benchmarks/breadth.py

@@ -6,9 +6,9 @@ from gymnasium import spaces
 from scipy import stats
 
 
-def with_noise(name, dimensions):
+def with_noise(env, dimensions):
     """The environment, with standard normal noise after each observation's own values."""
-    env, rng = gym.make(name), np.random.default_rng(0)
+    env, rng = gym.make(env) if isinstance(env, str) else env, np.random.default_rng(0)
     low, high = (
         np.append(bound, np.full(dimensions, side * np.inf))
         for bound, side in ((env.observation_space.low, -1), (env.observation_space.high, 1))
