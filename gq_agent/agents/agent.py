@@ -27,14 +27,15 @@ from gq_agent.training.state import FitReport
 
 
 class Agent(BaseAgent):
-    """Learns linear action values Q(s,a) = θ·φ(s,a) by any update rule.
+    """Learns action values Q(s,a) = θ·φ(s,a) by any update rule.
 
     None means what the environment brings, or else what suits its spaces; `settings` shows the outcome.
 
     Args:
         env: A name that `--env` takes, a `FiniteMDP`, a Gymnasium `Env` or `VectorEnv`, or a
             Stable-Baselines3 `VecEnv`. None for `learn_offline`.
-        features: A `FeatureMap` such as `Tiles(...)`, an (S, A, N) array, or a function from observation to vector.
+        features: A `FeatureMap` such as `Tiles(...)` or `Network(...)`, an (S, A, N) array, or a function from
+            observation to vector.
         target_policy: The policy to learn: `Greedy()`, `EpsilonGreedy(ε)`, `Softmax(σ)` or `Mellowmax(τ)`. Or a
             fixed one to evaluate: "uniform", an (S, A) or (A,) array, or a function from observation to probabilities.
         behavior_policy: The policy to act by, in any of those forms.

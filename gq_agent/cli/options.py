@@ -84,7 +84,7 @@ class RunOptions:
 class AgentOptions:
     features: Many = None
     """one-hot, tiles[:TILINGS[:TILES[:LOW:HIGH]]], fourier[:ORDER[:LOW:HIGH]], subsets[:TILES], objects,
-    or an (S, A, N) array in a .npy file."""
+    network[:UNITS,UNITS], or an (S, A, N) array in a .npy file."""
     target_policy: Many = None
     """greedy, epsilon-greedy:EPSILON, softmax:SIGMA or mellowmax:TAU; or a fixed policy to evaluate, as below."""
     behavior_policy: Many = None

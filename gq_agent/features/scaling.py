@@ -1,7 +1,8 @@
 """A network's inputs: each value of an observation on one common scale, whatever its unit or skew.
 
-A value's distance z from its column's centre, in units of the usual distance, becomes z / (1 + z² / 4)^⅜. So near
-values stay as they are, and far ones count by their fourth root. A discrete value also gets a flag for each of its levels.
+A value's distance z from its column's centre, in units of the usual distance, becomes z / (1 + z² / 4)^⅜.
+So near values stay as they are, and far ones count by their fourth root.
+A discrete value also gets a flag for each of its levels.
 """
 
 import numpy as np
