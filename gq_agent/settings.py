@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gq_agent.policies import EpsilonGreedy, Explorer, Greedy, HeldEpsilonGreedy, Policy
-from gq_agent.policies.choice import AnyPolicy, as_policy, as_target
+from gq_agent.policies.choice import AnyPolicy, as_policy, as_target, is_fixed
 from gq_agent.rules import Rule
 from gq_agent.rules.greedy_gq import GreedyGQ
 from gq_agent.rules.q_learning import QLearning
@@ -265,6 +265,13 @@ def suits_network(rule: type[Rule], chosen: Options, brought: Options) -> bool:
     """Whether the default features may be a network. Step sizes that imply `textbook` rule it out too."""
     given = _given(chosen, brought)
     return network_obstacle(rule, given) is None and not given.get("textbook", _is_hand_set(rule, given))
+
+
+def lists_actions(chosen: Options, brought: Options) -> bool:
+    """Whether there are masks or a fixed policy, which have an entry for each action."""
+    given = _given(chosen, brought)
+    policies = [given[name] for name in ("target_policy", "behavior_policy") if name in given]
+    return given.get("action_masks") is True or any(map(is_fixed, policies))
 
 
 def _network_defaults(actions: Actions) -> Options:

@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("long") or (quick and met[test] not in quick.args):
             left_out.append(item)
         met[test] += 1
-    if not config.getoption("--all"):
+    if not (config.getoption("--all") or any("::" in argument for argument in config.args)):
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
 

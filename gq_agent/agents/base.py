@@ -125,7 +125,10 @@ class BaseAgent:
 
     @property
     def theta(self) -> np.ndarray:
-        """θ itself, which learning changes in place. Copy it for a snapshot; assign to it to set the weights."""
+        """θ itself, which learning changes in place. Assign to it to set the weights.
+
+        A copy is a snapshot of linear values. A network has hidden layers too, so copy the agent.
+        """
         return self._learning.task.theta
 
     @theta.setter

@@ -97,8 +97,9 @@ def changing_code(spec: QuestionSpec) -> Compiled:
         excess[0] = 0.0
         discount = guard.discount_of(status, transition.reward) if minds_idling else status.settings.gamma
         discount = 0.0 if transition.terminated else discount
+        average_reward = status.centering.average_reward if status.settings.centered else 0.0
         step = make_step(
-            reward=transition.reward - status.centering.average_reward,
+            reward=transition.reward - average_reward,
             discount=discount,
             gamma=status.settings.gamma,
             trace_decay=0.0,

@@ -58,7 +58,6 @@ def network_wins(observed: Observed) -> bool:
 
 def network_basis(network: Network, observed: Observed, actions: Actions) -> tuple[Basis, Actions]:
     """With the actions as the network takes them."""
-    actions = actions.finer()
     actions = actions.joined() or actions
     has_levels = actions.ordered and (actions.dimensions or not actions.combines)
     sharing = Sharing(actions.heads, actions.dimensions, _BUMPS if has_levels else 0)
@@ -75,6 +74,8 @@ def choose_features(
         features is not None and hasattr(features, "feature_map") and hasattr(features, "observation_space")
     ):  # a feature wrapper
         features = None if features.observation_space is observed.space else features.feature_map
+    if isinstance(features, Network):
+        raise ValueError("A network's features change as it learns, and fixed ones are needed here")
     if isinstance(features, type):
         raise TypeError(f"features must be a feature map such as Tiles(), not the class {features.__name__}")
     if state_values:

@@ -120,10 +120,6 @@ class NetworkEncoder(Encoder):
             weights=self.weights,
         )
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        """The matrices must stay views of the weights."""
-        return NetworkEncoder, (self.layout.n_actions, *self.arguments.values())
-
     def draw_weights(self, rng: np.random.Generator) -> None:
         for matrix in self.matrices:
             matrix[:] = rng.normal(0.0, len(matrix) ** -0.5, matrix.shape)

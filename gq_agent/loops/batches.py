@@ -25,7 +25,8 @@ _NONE = -1
 
 PROGRESS = np.dtype(
     [
-        ("batches", "i8"),
+        ("drawn", "i8"),  # batches
+        ("batches", "i8"),  # of those, the ones that were learnt from
         ("spread", "f8"),  # of the targets: the unit in which θ and ω take their steps
     ]
 )
@@ -66,24 +67,29 @@ class BatchWork(NamedTuple):
 
 
 def _drawing_code(spec: QuestionSpec) -> Compiled:
-    """(work, buffered): fills the batch with stretches of states, each going back in time."""
-    n_values, row_width, n_heads = spec.context.row.n_values, spec.context.row.width, len(spec.context.heads)
+    """(work, buffered): fills the batch with stretches of states, each going back in time.
+
+    A stretch over transitions 8, 7 and 6, where 7 began an episode, has the states s′₈ s₈ s₇ s′₆ s₆. Their `slots`
+    are none, 8, 7, none and 6: a next state takes a place of its own only where no later transition starts from it.
+    """
+    n_compared, row_width, n_heads = spec.context.row.behavior_start, spec.context.row.width, len(spec.context.heads)
 
     @inline
     def leads_to(kept: Record, visit: Record) -> bool:
-        """A user's own loop may hand over transitions in any order."""
+        """A user's own loop may hand over transitions in any order, and give a mask for s′ alone."""
         same = not kept.terminated
-        for column in range(n_values):
+        for column in range(n_compared):
             same &= kept.next_row[column] == visit.row[column]
         return same
 
     @inline
     def draw(work: BatchWork, buffered: int) -> None:
+        work.progress.drawn += 1
         visits, oldest = work.context.visits, max(buffered - len(work.buffer), 0)
         count, episode_goes_on = _NONE, False
         for place in range(BATCH):
             if place % _STRETCH == 0 or count < oldest:
-                chance = uniform_at(work.context.clock.draws + _STREAM + (work.progress.batches << 32) + place)
+                chance = uniform_at(work.context.clock.draws + _STREAM + (work.progress.drawn << 32) + place)
                 count, episode_goes_on = buffered - 1 - int(chance**_RECENCY * (buffered - oldest)), False
             slot, visit = count % len(work.buffer), visits[place]
             kept = work.buffer[slot]
@@ -162,6 +168,8 @@ def _judging_code(spec: QuestionSpec) -> Compiled:
             work.question.vectors[:] = 0.0
             return False
         progress, variance = work.progress, max(squares / count - (targets / count) ** 2, 0.0)
+        if not (variance or progress.spread):
+            return True
         progress.batches += 1
         pace = 1.0 / min(progress.batches, _SPREAD_MEMORY)
         progress.spread = math.sqrt((1.0 - pace) * progress.spread**2 + pace * variance)
@@ -187,7 +195,7 @@ def batch_updates(spec: QuestionSpec, hidden: tuple[int, ...], kept_type: np.dty
         for _ in range(n_batches):
             draw(work, buffered)
             forward(trunk.matrices, work.activations)
-            fill_tables(work, largest + progress.spread or 1.0)
+            fill_tables(work, (largest + progress.spread) or 1.0)
             if not judge(work):
                 return DIVERGED
             if not progress.spread:  # nothing has told one outcome from another yet

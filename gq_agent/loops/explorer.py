@@ -29,8 +29,8 @@ _STEP_SIZE = 0.5  # in all, over a step and its replays. It is constant, because
 _LATELY = 64.0  # steps. Where every episode is new, as in a random maze, only this tells progress from pacing about.
 _LONGEST_STRETCH = 8  # as a power of two: 256 steps cover an episode of most tasks
 _HEAD_NOISE = 0.5  # several heads are each this random while any explores, or their effects could not be told apart
-# The share of stretches that break Q's ties at random. Shared weights can rate the novelty of an untried place below
-# that of a worn one, and only a visit mends that. Random exploring stretches would drown a maze's few rewards.
+# The share of the stretches that follow Q in which its ties are broken at random, and not by novelty. Shared weights
+# can rate the novelty of an untried place below that of a worn one, and only a visit mends that.
 _WANDERING = 0.25
 _STREAM, _APART = 2**58, 2**36  # how far these random numbers lie from those for acting, and from each other
 LEAST_REWARD = -1.0

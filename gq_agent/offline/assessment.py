@@ -11,6 +11,7 @@ from gq_agent.data.transitions import Transitions
 from gq_agent.features.basis import Basis
 from gq_agent.features.choice import Observed
 from gq_agent.features.functions import FunctionReader
+from gq_agent.features.network import Network, network_in
 from gq_agent.features.sharing import unshared
 from gq_agent.fitting import estimators
 from gq_agent.fitting.behavior import fit_behavior
@@ -105,7 +106,9 @@ def _refitted(state: AgentState, data: Transitions) -> AgentState:
     """A new state, made as `state` was, that has learnt from `data` alone."""
     settings, reader = state.settings, state.values.reader
     chosen = settings.values()
-    if not settings.choose_features:
+    if network := network_in(state.learning.basis.encoder):
+        chosen["features"] = Network(network.hidden)
+    elif not settings.choose_features:
         chosen["features"] = state.values.users_code() or unshared(state.learning.basis).encoder
     observed, brought = (
         Observed(reader.space, data.some_observations, logged=True),

@@ -42,6 +42,7 @@ class DatasetStream:
         self._row_types, self._position = experience.rows.dtype.str + experience.next_rows.dtype.str, 0
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
+        self.actors.claim_buffer()
         learn = self.actors.bind(kernels.logged, (self._row_types,), self._log, 0, 0)
         length = len(self._log.rows)
         while n_steps:

@@ -36,6 +36,13 @@ def as_policy(setting: str, value: object, n_states: int | None, n_actions: int)
     return np.atleast_2d(checks.distribution(setting, table))
 
 
+def is_fixed(value: object) -> bool:
+    """Whether it is a policy that does not follow action values."""
+    if isinstance(value, str):
+        return value.partition(":")[0].strip().lower().replace("_", "-") not in Policy.kinds
+    return not isinstance(value, Policy)
+
+
 def as_target(value: object, n_states: int | None, n_actions: int) -> AnyPolicy:
     policy = as_policy("target_policy", value, n_states, n_actions)
     if isinstance(policy, Policy) and not isinstance(policy.schedule, Constant):

@@ -89,7 +89,7 @@ def restore_learning(learning: LearningState, document: Json, arrays: Arrays, co
         _restore_usage(learning, arrays)
     if document["review_due"]:
         learning.tracker = _tracker(section(arrays, "tracker."), basis.reader.width, document["review_due"])
-    if batch := section(arrays, "batch."):
+    if learning.settings.rule.revisit and (batch := section(arrays, "batch.")):
         kind = kept_transition_type(batch["row"].dtype.str[1:], batch["row"].shape[1], len(basis.heads))
         learning.buffer = np.zeros(len(batch["reward"]), kind)
         for name, values in batch.items():

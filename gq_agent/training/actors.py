@@ -19,7 +19,6 @@ from gq_agent.schedules import NEVER
 from gq_agent.settings import Settings
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Observation
-from gq_agent.training.learning_state import LearningState
 from gq_agent.training.network_trainer import NetworkTrainer
 from gq_agent.training.state import AgentState
 from gq_agent.training.trouble import overflow
@@ -64,19 +63,11 @@ def _fixed_tables(settings: Settings, basis: Basis) -> np.ndarray:
     return fixed
 
 
-def _buffer(learning: LearningState, spec: Spec, n_actors: int) -> np.ndarray:
-    """The state's own, which outlives a loop, unless its rows are of another form."""
-    kind = spec.kept_transition_type
-    size = int(learning.settings.constants["batch_size"]) if spec.task.rule.revisit else 0
-    if spec.task.replayed or spec.feeds_network:
-        wanted = _NETWORK_TRANSITIONS if spec.feeds_network else _REPLAYED_TRANSITIONS
-        size = max(min(wanted, limits.BUFFER_BYTES // kind.itemsize), STRETCH * n_actors)
-    if not size:
-        return np.zeros(0, kind)
-    if learning.buffer is None or (learning.buffer.dtype, len(learning.buffer)) != (kind, size):
-        learning.buffer = np.zeros(size, kind)
-        learning.rings["buffered"] = learning.task.updates if spec.task.rule.revisit else 0
-    return learning.buffer
+def _buffer_size(settings: Settings, spec: Spec, n_actors: int) -> int:
+    if not (spec.task.replayed or spec.feeds_network):
+        return int(settings.constants["batch_size"]) if spec.task.rule.revisit else 0
+    wanted = _NETWORK_TRANSITIONS if spec.feeds_network else _REPLAYED_TRANSITIONS
+    return max(min(wanted, limits.BUFFER_BYTES // spec.kept_transition_type.itemsize), STRETCH * n_actors)
 
 
 class Actors:
@@ -109,10 +100,7 @@ class Actors:
         self.inbox = self.workspace.inbox
         self._visits_of_actors = self.workspace.actors["visit"]
         self._choices_of_visits = self.workspace.context.visits["action"]
-        trainer = self.learning.trainer
-        if settings.network and not (trainer and trainer.buffer is self.workspace.buffer):
-            task = self.spec.task._replace(rule=settings.rule)
-            self.learning.trainer = NetworkTrainer(self.basis.encoder, self.learning.task, task, self.workspace)
+        self._buffer_size = _buffer_size(settings, self.spec, n_actors)
         # The shape of an observation that, copied as it is, makes the whole row.
         self.plain_shape = self.basis.reader.plain_shape if row.width == row.n_values else None
         self._bound: dict[tuple[Callable[..., Kernel], Spec | None], Callable[..., int]] = {}
@@ -134,14 +122,27 @@ class Actors:
             inbox=np.zeros((2 * n_actors, self.row.width)),
             sample=np.zeros(1, spec.kept_transition_type),
             observations=learning.tracker.rows if learning.tracker else np.zeros((1, self.row.n_values)),
-            buffer=_buffer(learning, spec, n_actors),
+            buffer=np.zeros(0, spec.kept_transition_type),
         )
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether the values or the buffer, whose arrays it holds, have been replaced."""
-        buffer = self.workspace.buffer
-        return self.values is not self.state.values or (len(buffer) > 0 and buffer is not self.learning.buffer)
+    def claim_buffer(self) -> bool:
+        """Call this before learning. True if the workspace has changed, so that kernels must be bound again.
+
+        The buffer is the state's own, and outlives a loop. But a loop whose rows have another form starts a new one.
+        """
+        learning, size = self.learning, self._buffer_size
+        if not size or self.workspace.buffer is learning.buffer:
+            return False
+        kind, rule = self.spec.kept_transition_type, learning.settings.rule
+        if learning.buffer is None or (learning.buffer.dtype, len(learning.buffer)) != (kind, size):
+            learning.buffer, learning.trainer = np.zeros(size, kind), None
+            learning.rings["buffered"] = learning.task.updates if rule.revisit else 0
+        self._change(buffer=learning.buffer)
+        self.workspace.actors["buffered"] = 0
+        if self.spec.feeds_network and not learning.trainer:
+            spec = self.spec.task._replace(rule=rule)
+            learning.trainer = NetworkTrainer(self.basis.encoder, learning.task, spec, self.workspace)
+        return True
 
     @property
     def basis(self) -> Basis:

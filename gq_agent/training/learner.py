@@ -14,8 +14,8 @@ from gq_agent.features.maps import SubsetTiles
 from gq_agent.features.packing import prefixed, same_space, section
 from gq_agent.features.spaces import source_fingerprint
 from gq_agent.rules import Rule
-from gq_agent.settings import check_names, resolve
-from gq_agent.spaces.actions import FINE_LEVELS, Actions
+from gq_agent.settings import check_names
+from gq_agent.spaces.actions import Actions
 from gq_agent.support import checks
 from gq_agent.support.aliases import Options
 from gq_agent.support.files import array_if_named
@@ -23,7 +23,7 @@ from gq_agent.training.actors import Actors
 from gq_agent.training.diagnostics import exact_objective
 from gq_agent.training.own_loop import OwnLoop
 from gq_agent.training.single_stream import SingleStream
-from gq_agent.training.state import AgentState, problem_of
+from gq_agent.training.state import AgentState
 from gq_agent.training.vector_stream import VectorStream
 
 _RESET_SEEDS = 1  # a purpose of `AgentState.rng`
@@ -95,9 +95,15 @@ class Learner:
     def adopt_spaces(self, data: Transitions) -> Transitions:
         """Give an agent that has no spaces yet those of `data`, and return the data in the agent's terms."""
         if state := self.known_state:
-            if state.settings.network and state.settings.choose_features and state.learning.untrained:
-                self.known_state = state = self._with_fixed_features(data)
-            return recoded(data, state.schema, state.values.reader.space)
+            data = recoded(data, state.schema, state.values.reader.space)
+            if (
+                state.settings.network
+                and state.learning.untrained
+                and self.chosen
+                and self.chosen.get("features") is None
+            ):
+                self._begin_with_tiles()
+            return data
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
             observations = data.observation_space or Discrete(np.shape(table)[0])
@@ -110,19 +116,13 @@ class Learner:
         self.state.schema = data.schema
         return data
 
-    def _with_fixed_features(self, data: Transitions) -> AgentState:
+    def _begin_with_tiles(self) -> None:
         """In place of the default network, which only passes could teach: a log's values are right sooner by a fit."""
-        state = self.state
-        settings, actions = state.settings, state.actions
-        defaults, described = (
-            resolve(self.rule, {}, {}, problem_of(state.values, actions)).describe(),
-            settings.describe(),
-        )
-        chosen = {name: value for name, value in settings.values().items() if described[name] != defaults[name]}
-        observed = observed_in(self.env) if self.env else Observed(state.values.reader.space, data.some_observations)
-        actions = Actions(actions.space, None if actions.n_levels == FINE_LEVELS else actions.n_levels)
-        chosen |= {"features": SubsetTiles(), "choose_features": True}
-        return AgentState.new(self.rule, observed, actions, chosen, {}, state.seed)
+        chosen = self.chosen | {"features": SubsetTiles(), "choose_features": self.state.settings.choose_features}
+        actions = Actions(self.state.actions.space, self.chosen.get("action_levels"))
+        observed, brought = observed_in(self.env), brought_settings(self.env)
+        self.known_state = AgentState.new(self.rule, observed, actions, chosen, brought, self.seed)
+        self.forget_loops()
 
     def reseeded(self, env: AnyEnv, seed: int) -> Learner:
         """A learner with these features, settings and first weights, on a like environment with another seed."""
@@ -163,7 +163,6 @@ class Learner:
         elif restart or not stream.started:
             stream.start(None)
         self._stream, state.learning.unfinished = stream, {}
-        self._forget_stale_loops()
         return stream
 
     def forget_loops(self) -> None:
@@ -171,10 +170,9 @@ class Learner:
         self._stream = self._own_loop = None
 
     def _forget_stale_loops(self) -> None:
-        if self._stream and self._stream.actors.is_stale:
-            self._stream = None
-        if self._own_loop and self._own_loop.actors.is_stale:
-            self._own_loop = None
+        """They hold the arrays of the values that they were made for."""
+        if any(loop and loop.actors.values is not self.state.values for loop in (self._stream, self._own_loop)):
+            self.forget_loops()
 
     def own_loop(self, masked: bool) -> OwnLoop:
         loop = self._own_loop

@@ -75,8 +75,11 @@ class NetworkTrainer:
         buffered, task = int(self._status["rings"]["buffered"]), self._task
         if buffered < min(_FIRST_BURST, len(self.buffer)):
             return
-        kept, is_new = self.buffer[:buffered], not task.theta.any()
-        if (may_rescale or is_new) and buffered >= self._scaled_at * (1 + 1 / _SCALINGS_A_DOUBLING):
+        kept = self.buffer[:buffered]
+        # After `load`, the buffer holds only a corner of what the network has learnt from.
+        is_typical = len(kept) >= min(task.updates / 2, len(self.buffer))
+        is_due = buffered >= self._scaled_at * (1 + 1 / _SCALINGS_A_DOUBLING)
+        if is_due and ((may_rescale and is_typical) or not task.theta.any()):
             self._scaled_at = buffered
             self._network.scaling[:] = scaling_for(self._some_rows(kept))
         if task.status["settings"]["centered"] and not task.centering["levelled"]:

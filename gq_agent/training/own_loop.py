@@ -116,7 +116,7 @@ class OwnLoop:
         self._deliver_next(next_observation, next_mask, bool(terminated))
         if mask is not None and not self.actors.inbox[0, self.actors.row.n_values + choice]:
             raise ValueError(f"The action {action} is masked")
-        if self._learn is None:
+        if self.actors.claim_buffer() or self._learn is None:
             self._learn = self.actors.bind(kernels.given_transition, (), self._choices, 0.0, False, False)
         if fault := self._learn(self._choices, reward, terminated, truncated):
             raise self.actors.error(fault)

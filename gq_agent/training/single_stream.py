@@ -66,6 +66,7 @@ class SingleStream:
         self.actors.deliver(0, observation, mask, terminal)
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
+        self.actors.claim_buffer()
         try:
             if self.fused and self._compiled and on_step is None:
                 return self._fuse(self._compiled, n_steps)

@@ -24,7 +24,7 @@ from gq_agent.policies.choice import fixed_probabilities
 from gq_agent.policies.heads import backup_by_heads
 from gq_agent.policies.policy import probabilities
 from gq_agent.rules import Rule
-from gq_agent.settings import Problem, Settings, describe_array, initial_weights, resolve, suits_network
+from gq_agent.settings import Problem, Settings, describe_array, initial_weights, lists_actions, resolve, suits_network
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import is_discrete
 from gq_agent.spaces.schema import Schema
@@ -108,7 +108,10 @@ class AgentState:
             features = brought.get("state_features" if rule.state_values else "features")
         if features is None and suits_network(rule, chosen, brought) and network_wins(observed):
             features = Network()
-        basis, actions = _basis_for(parse_features(features), observed, actions, rule.state_values)
+        features = parse_features(features)
+        if isinstance(features, Network) and not lists_actions(chosen, brought):
+            actions = actions.finer()
+        basis, actions = _basis_for(features, observed, actions, rule.state_values)
         settings = resolve(rule, chosen, brought, problem_of(basis, actions))
         learning = LearningState(basis, settings)
         state = cls(learning.values, actions, settings, seed, learning, normalized=observed.normalized, wrapper=wrapper)

@@ -55,6 +55,7 @@ class VectorStream:
 
     def advance(self, n_steps: int, on_step: OnStep | None) -> bool:
         actors, vector, choices = self.actors, self._vector, self._choices
+        actors.claim_buffer()
         step = actors.bind(kernels.vector_step, (), self._signals, False, choices)
         rewards, terminated, truncated, idle = self._signals
         to_env = actors.state.actions.to_env

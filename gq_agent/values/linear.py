@@ -10,6 +10,7 @@ from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import CompiledEncoder
 from gq_agent.features.functions import FunctionReader
+from gq_agent.features.network import network_in
 from gq_agent.features.packing import section
 from gq_agent.features.sharing import Sharing, SharingEncoder
 from gq_agent.features.spaces import plain_reader
@@ -90,6 +91,8 @@ class LinearValues(ValueFunction):
             encoder = StateEncoder(encoder, actions.count)
         elif description["shared"]:
             encoder = SharingEncoder(encoder, sharing)
+        if network_in(encoder) is not None and not isinstance(encoder, SharingEncoder):
+            raise ValueError("its network has no shared weights")
         theta = checks.finite_array("theta", packed.arrays["theta"], (encoder.n_weights,), limits.STORED_NUMBER)
         return cls(Basis(reader, encoder, actions.heads), theta)
 

@@ -201,6 +201,43 @@ def test_each_way_to_learn_works(way):
     assert score(way(on_pole())) > 300
 
 
+def test_a_few_steps_after_loading_leave_the_scaling_alone():
+    on_pole().learn(3_000).save("model")
+    agent = GreedyGQAgent.load("model", POLE, alpha=0)
+    before = agent.q_values(STATES)
+    np.testing.assert_array_equal(agent.learn(1_000, reset_num_timesteps=False).q_values(STATES), before)
+
+
+def test_acting_with_a_mask_keeps_the_buffer():
+    agent = on_pole().learn(500)
+    agent.act(STATES[0], [True, False])
+    assert state_of(agent).learning.rings["buffered"] == 500
+
+
+@pytest.mark.long
+def test_a_mask_for_the_next_state_alone_is_honoured():
+    agent, (first, second) = on_pole(), np.eye(2, 4)
+    agent.plan(4_000)
+    for action in [0, 1] * 1_000:
+        agent.update(first, 0, 0.0, second, False, next_action_masks=[True, False])
+        agent.update(second, action, 10.0 * action, None, True)
+    assert agent.q_values(first)[0] == pytest.approx(0, abs=0.1)
+
+
+def test_a_fixed_policy_keeps_the_levels_that_it_was_written_for():
+    env = Paying(spaces.Box(-1, 1, (2,)), signed)
+    assert GreedyGQAgent(env, behavior_policy="uniform").settings["actions"] == "9 combinations"
+    assert GreedyGQAgent(env, behavior_policy="softmax:2").settings["actions"].startswith("2 heads, with 22")
+
+
+def test_a_refused_log_leaves_the_network():
+    env = Paying(spaces.Discrete(2), signed)
+    agent = GreedyGQAgent(env)
+    with pytest.raises(ValueError, match="Unknown method"):
+        agent.learn_offline(logged(env, 10), method="pases")
+    assert "network" in agent.settings["features"]
+
+
 def test_a_saved_or_copied_agent_gives_the_same_values():
     agent = on_pole().learn(2_000)
     agent.save("model")
