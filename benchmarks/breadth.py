@@ -2,8 +2,7 @@
 
 python benchmarks/breadth.py [--seeds N] [--share S] [NAME ...]
 
-A NAME picks the rows that contain it, and "network" those whose default is a network.
-`--share` shortens every run to that share of its steps.
+A NAME picks the rows that contain it. `--share` shortens every run to that share of its steps.
 """
 
 import argparse
@@ -51,6 +50,7 @@ class Row(NamedTuple):
     make: Callable | None = None  # by default, the row's name is the environment's
     score: Callable | None = None
     replay: int | None = None
+    features: str | None = None
 
 
 ROWS = {
@@ -67,6 +67,9 @@ ROWS = {
     "Pendulum-v1": Row(100_000, -170),
     "InvertedPendulum-v5": Row(100_000, 950),
     "MountainCarContinuous-v0": Row(200_000, 90),
+    "LunarLanderContinuous-v3": Row(1_000_000, 200),
+    "CartPole-v1, 4 of noise": Row(200_000, 475, lambda: with_noise("CartPole-v1", 4)),
+    "CartPole-v1, 60 of noise": Row(200_000, 450, lambda: with_noise("CartPole-v1", 60)),
     "AccessControl": Row(2_000_000, 0.98, score=access_control_share),
     "Inventory": Row(500_000, 0.96, Inventory, inventory_share),
     "Inventory, less 1,000 a step": Row(500_000, 0.96, functools.partial(Inventory, 1_000.0), inventory_share),
@@ -78,14 +81,15 @@ ROWS = {
             ("Acrobot-v1", 50_000, -100),
         )
     },
+    "HalfCheetah-v5": Row(1_000_000, 1_500),
+    "Hopper-v5": Row(1_000_000, 1_000),
+    "Reacher-v5": Row(1_000_000, -6),
 }
 NETWORK_ROWS = {
-    "CartPole-v1, 4 of noise": Row(200_000, 475, lambda: with_noise("CartPole-v1", 4)),
-    "CartPole-v1, 60 of noise": Row(200_000, 450, lambda: with_noise("CartPole-v1", 60)),
-    "MountainCar-v0, 5 of noise": Row(200_000, -110, lambda: with_noise("MountainCar-v0", 5)),
-    "Mountain Car, paid at the goal, 5 of noise": Row(200_000, 0.9, lambda: with_noise(sparse_car(), 5)),
+    "CartPole-v1, 60 of noise": ROWS["CartPole-v1, 60 of noise"],
+    "Mountain Car, paid at the goal": ROWS["Mountain Car, paid at the goal"],
+    "MountainCar-v0": Row(200_000, -110),
     "LunarLander-v3": Row(200_000, 230),
-    "LunarLanderContinuous-v3": Row(200_000, 200),
     "FlappyBird-v0": Row(200_000, 250, lambda: gym.make("flappy_bird_gymnasium:FlappyBird-v0", 3_000, use_lidar=False)),
     "InvManagement-v1": Row(100_000, 420, lambda: gym.make("or_gymnasium:InvManagement-v1")),
     "HalfCheetah-v5": Row(1_000_000, 5_000),
@@ -93,7 +97,10 @@ NETWORK_ROWS = {
     "Hopper-v5": Row(1_000_000, 2_000),
     "Walker2d-v5": Row(1_000_000, 2_000),
 }
-ROWS |= NETWORK_ROWS
+ROWS |= {
+    f"Network on {name}": row._replace(make=row.make or functools.partial(gym.make, name), features="network")
+    for name, row in NETWORK_ROWS.items()
+}
 
 
 class Timed(gym.Wrapper):
@@ -119,7 +126,7 @@ def run(name, seed, share=1.0, **settings):
     row = ROWS[name]
     gc.collect()  # the last run's agents
     make, steps = row.make or functools.partial(gq_agent.make_env, name), int(row.steps * share)
-    settings = {"replay": row.replay} | settings
+    settings = {"replay": row.replay, "features": row.features} | settings
     gq_agent.GreedyGQAgent(Timed(make()), seed=seed, **settings).learn(400)  # compiles
     env = Timed(make())
     agent, started = gq_agent.GreedyGQAgent(env, seed=seed, **settings), time.thread_time()
@@ -137,9 +144,7 @@ if __name__ == "__main__":
     parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
-    names = [
-        name for part in options.names for name in ROWS if part in name or (part == "network" and name in NETWORK_ROWS)
-    ]
+    names = [name for part in options.names for name in ROWS if part in name]
     results = joblib.Parallel(options.workers, return_as="generator")(
         joblib.delayed(run)(name, seed, options.share) for name in names for seed in range(options.seeds)
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from gq_agent.compiler.jit import Record
 from gq_agent.features.encoder import Layout, Tables
-from gq_agent.policies import Policy
+from gq_agent.policies import Greedy, Policy
 from gq_agent.rules import Rule
 
 # A policy that is no function of q: a table's row, or probabilities that arrive with each observation.
@@ -68,6 +68,14 @@ class QuestionSpec(NamedTuple):
         return self.traced or self.rule.has_own_trace()
 
     @property
+    def passes_back_errors(self) -> bool:
+        """Whether replay hands the step before its δ, in place of its λ-return.
+
+        A return can stand in for V̄(s′) only under a greedy target. Under another, it is that of one action among many.
+        """
+        return self.target is not Greedy
+
+    @property
     def takes_all_values(self) -> bool:
         """Whether an update is handed the values of all actions at s, and not only of the one that was taken."""
         aids_may_need_them = isinstance(self.context.behavior, type) and not self.context.unaided
@@ -101,5 +109,5 @@ class Transition(NamedTuple):
     ended: bool  # by termination or otherwise
     episode_step: int  # how many came before it in its episode
     fresh: bool  # false where it is being learnt from again
-    later_return: float  # while replaying backwards: the λ-return from s′ on; else NaN
+    later_return: float  # while replaying backwards: the λ-return from s′ on, or its δ (see `QuestionSpec`); else NaN
     later_share: float  # how far that return counts, from 0 to 1

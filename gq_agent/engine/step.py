@@ -79,7 +79,7 @@ def _backup_type(spec: QuestionSpec) -> type:
 def step_type(spec: QuestionSpec) -> type:
     n_actions = spec.context.layout.n_actions
     n_heads = len(spec.context.heads)
-    replayed = spec.replayed
+    replayed, passes_back_errors = spec.replayed, spec.passes_back_errors
     may_bound = not spec.context.unaided
     fixed_policies = isinstance(spec.target, str) and isinstance(spec.context.behavior, str)
     lacks_values = not (spec.takes_all_values or fixed_policies)
@@ -137,7 +137,7 @@ def step_type(spec: QuestionSpec) -> type:
             if replayed and not math.isnan(self.later_return):
                 # Peng and Williams's (1996) λ-return has the return that followed in place of part of V̄(s′).
                 share = settings.trace_decay * self.later_share
-                value += share * (self.later_return - value)
+                value += share * (self.later_return if passes_back_errors else self.later_return - value)
                 for action in range(n_actions):
                     slopes[action] *= 1.0 - share
             within = self.bounded(value)

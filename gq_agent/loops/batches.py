@@ -145,25 +145,26 @@ def _head_code(n_vectors: int, n_units: int, n_blocks: int) -> tuple[Compiled, C
 
 def _judging_code(spec: QuestionSpec) -> Compiled:
     """(work): runs the rule on each transition of the batch. False if the values have overflowed."""
-    find_changes = changing_code(spec)
+    find_changes, passes_back_errors = changing_code(spec), spec.passes_back_errors
 
     @inline
     def judge(work: BatchWork) -> bool:
-        status, later = work.question.status, math.nan
+        status, later, share = work.question.status, math.nan, 1.0
         origin = count = errors = squares = targets = 0.0
         for place in range(BATCH):
             if work.slots[place] == _NONE:
                 later = math.nan
                 continue
             kept, before, after = work.buffer[work.slots[place]], np.uint32(place), np.uint32(place - 1)
-            transition = Transition(0, before, after, kept.reward, kept.terminated, True, 0, False, later, 1.0)
+            transition = Transition(0, before, after, kept.reward, kept.terminated, True, 0, False, later, share)
             value, delta = find_changes(work.context, work.question, transition)
-            later = value + delta
-            origin = origin if count else later  # so that the sums keep their digits
+            target = value + delta
+            later, share = (delta, kept.on_policy) if passes_back_errors else (target, 1.0)
+            origin = origin if count else target  # so that the sums keep their digits
             count += 1.0
             errors += delta
-            targets += later - origin
-            squares += (later - origin) ** 2 + delta**2
+            targets += target - origin
+            squares += (target - origin) ** 2 + delta**2
         if not squares < OVERFLOW**3:
             work.question.vectors[:] = 0.0
             return False

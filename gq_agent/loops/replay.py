@@ -53,10 +53,11 @@ def _relearning_code(spec: Spec) -> Compiled:
     write_values = value_code(spec.context).write_values
     update_question = learning_code(spec.task, not spec.task.replayed)
     teach_explorer = explorer_teacher(spec.context)
+    passes_back_errors = spec.task.passes_back_errors
 
     @inline
     def relearn(work: Workspace, kept: Record, side: int, next_is_seen: bool, later: float, share: float) -> float:
-        """Returns the target that Q(s,a) moved towards, or NaN on overflow. s takes the spare visit on `side`."""
+        """Returns what the step before learns from, or NaN on overflow. s takes the spare visit on `side`."""
         context, q = work.context, scratch(n_actions)
         spare = len(context.visits) - 2
         before, after = np.uint32(spare + side), np.uint32(spare + (side ^ 1))
@@ -86,7 +87,7 @@ def _relearning_code(spec: Spec) -> Compiled:
         delta = update_question(context, work.task, transition, q)
         if may_explore and work.status.settings.explores:
             teach_explorer(work, transition, kept.newness)
-        return value + delta
+        return delta if passes_back_errors else value + delta
 
     return relearn
 

@@ -40,7 +40,7 @@ class Spec(NamedTuple):
 
     @property
     def revisits(self) -> bool:
-        return self.task.replayed or self.task.rule.revisit is not None
+        return (self.task.replayed and not self.feeds_network) or self.task.rule.revisit is not None
 
     @property
     def visit_type(self) -> np.dtype:

@@ -50,7 +50,7 @@ def _spec(settings: Settings, basis: Basis, masks_supplied: bool, logged: bool) 
     )
     kept_type = "u1" if basis.reader.fits_bytes and SUPPLIED not in (target, behavior) else "f8"
     if settings.network:
-        task = task._replace(rule=Measuring, replayed=False, may_project=False)
+        task = task._replace(rule=Measuring, may_project=False)
     return Spec(task, masks_supplied, masks_by_state, kept_type, feeds_network=settings.network)
 
 
@@ -64,7 +64,7 @@ def _fixed_tables(settings: Settings, basis: Basis) -> np.ndarray:
 
 
 def _buffer_size(settings: Settings, spec: Spec, n_actors: int) -> int:
-    if not (spec.task.replayed or spec.feeds_network):
+    if not spec.task.replayed:
         return int(settings.constants["batch_size"]) if spec.task.rule.revisit else 0
     wanted = _NETWORK_TRANSITIONS if spec.feeds_network else _REPLAYED_TRANSITIONS
     return max(min(wanted, limits.BUFFER_BYTES // spec.kept_transition_type.itemsize), STRETCH * n_actors)

@@ -16,7 +16,7 @@ from gq_agent.loops.batches import BATCH, PROGRESS, BatchWork, Head, Trunk, batc
 from gq_agent.loops.workspace import Workspace
 
 BURST = 64  # steps of the environment from one burst to the next
-_FIRST_BURST = 256  # transitions in the buffer
+_FIRST_BURST = 256  # steps
 _SCALINGS_A_DOUBLING, _SCALING_ROWS = 8, 4_096
 
 
@@ -30,7 +30,7 @@ class NetworkTrainer:
         self._status, self.buffer = workspace.status, workspace.buffer
         self._n_blocks = encoder.sharing.n_blocks
         outputs = encoder.sharing.around(OutputsLayout(self._n_blocks, encoder.layout.width, 1, 1.0))
-        self.spec = spec._replace(context=spec.context._replace(layout=outputs), traced=False, replayed=True)
+        self.spec = spec._replace(context=spec.context._replace(layout=outputs))
         self.work = self._new_work(workspace.context)
         self.packed = Packed(self.work)
         self._kernel = batch_updates(self.spec, self._network.hidden, self.buffer.dtype)
@@ -73,7 +73,7 @@ class NetworkTrainer:
     def catch_up(self, rates: np.ndarray, may_rescale: bool) -> None:
         """Make the updates that the latest transitions have earned. `rates` holds the rule's step sizes."""
         buffered, task = int(self._status["rings"]["buffered"]), self._task
-        if buffered < min(_FIRST_BURST, len(self.buffer)):
+        if task.updates < _FIRST_BURST or not buffered:
             return
         kept = self.buffer[:buffered]
         # After `load`, the buffer holds only a corner of what the network has learnt from.

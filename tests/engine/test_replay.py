@@ -4,7 +4,7 @@ import pytest
 from helpers import eight_states, play, state_of
 from tasks import with_noise
 
-from gq_agent import Agent, GreedyGQAgent, TileFeatures, make_env
+from gq_agent import Agent, FiniteMDP, GreedyGQAgent, TileFeatures, make_env
 from gq_agent.support import limits
 
 
@@ -34,7 +34,7 @@ def test_replayed_returns_are_right_far_off_policy():
 
 def test_it_is_on_by_default_only_for_wide_features_and_default_step_sizes():
     wide = with_noise("CartPole-v1", 4)
-    agents = GreedyGQAgent(wide, "subsets"), GreedyGQAgent(wide, "subsets", alpha=0.1), GreedyGQAgent("CartPole-v1")
+    agents = GreedyGQAgent(wide), GreedyGQAgent(wide, alpha=0.1), GreedyGQAgent("CartPole-v1")
     assert [agent.settings["replay"] for agent in agents] == [2, 0, 0]
 
 
@@ -58,3 +58,13 @@ def test_learn_and_update_share_one_buffer_under_a_feature_wrapper():
     agent.update(observation, 0, -1.0, agent.env.step(0)[0], False)
     state = state_of(agent.learn(100, reset_num_timesteps=False))
     assert np.count_nonzero(state.learning.buffer["reward"]) == state.learning.rings["buffered"] == 201
+
+
+@pytest.mark.parametrize("features", [None, "network"])
+@pytest.mark.quick_cases(0)
+def test_replay_gives_the_values_of_a_target_that_is_not_greedy(features):
+    """The target takes the paid action with a chance of 3 / 4, and the behaviour nearly always does."""
+    mdp = FiniteMDP(np.full((2, 2, 2), 0.5), np.array([[1.0, 0.0]] * 2))
+    settings = {"target_policy": "epsilon-greedy:0.5", "behavior_policy": "epsilon-greedy:0.1", "replay": 8}
+    agent = GreedyGQAgent(mdp, features, gamma=0.9, trace_decay=0.8, seed=0, **settings).learn(20_000)
+    np.testing.assert_allclose(agent.q_values(0), [7.75, 6.75], atol=0.1)

@@ -11,7 +11,6 @@ import threadpoolctl
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 from helpers import Guess, Unknown, logged, own_loop, play, scalars, state_of
-from tasks import with_noise
 
 from gq_agent import (
     Agent,
@@ -21,6 +20,7 @@ from gq_agent import (
     QLearningAgent,
     ValuePredictor,
     compare,
+    evaluate_offline,
     make_env,
     sweep,
 )
@@ -78,14 +78,16 @@ def test_a_cost_for_each_step_drives_it_to_the_goal():
 @pytest.mark.parametrize(("unit", "constant"), [(1, 0), (1e-20, 0), (1e20, 0), (1, 1e6)])
 def test_values_are_right_in_any_unit_of_reward(unit, constant):
     env = Paying(spaces.Discrete(2), lambda *step: unit * (signed(*step) + constant), ends=False)
-    values = GreedyGQAgent(env, gamma=0.9, seed=0).learn(15_000).q_values(OBSERVATIONS) / unit - constant / 0.1
+    values = (
+        GreedyGQAgent(env, "network", gamma=0.9, seed=0).learn(15_000).q_values(OBSERVATIONS) / unit - constant / 0.1
+    )
     later = 0.9 * 0.25 / 0.1  # the best action earns E[max(x, 0)] = 1 / 4 a step
     assert np.abs(values.max(axis=1) - later - np.maximum(OBSERVATIONS[:, 0], 0)).mean() < 0.1
 
 
 def test_an_endless_task_with_no_discount_has_an_average_reward():
     env = Paying(spaces.Discrete(2), lambda *step: signed(*step) + 50, ends=False)
-    assert GreedyGQAgent(env, gamma=1, seed=0).learn(15_000).average_reward == pytest.approx(50.25, abs=0.05)
+    assert GreedyGQAgent(env, "network", gamma=1, seed=0).learn(15_000).average_reward == pytest.approx(50.25, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,7 @@ def test_an_endless_task_with_no_discount_has_an_average_reward():
 )
 def test_observations_need_no_wrapper(change):
     env = TransformObservation(Paying(spaces.Discrete(2), signed), change, spaces.Box(-np.inf, np.inf, (7,), float))
-    actions = GreedyGQAgent(env, seed=0).learn(8_000).predict(change(OBSERVATIONS))[0]
+    actions = GreedyGQAgent(env, "network", seed=0).learn(8_000).predict(change(OBSERVATIONS))[0]
     assert np.mean(actions == (OBSERVATIONS[:, 0] > 0)) > 0.9
 
 
@@ -106,7 +108,7 @@ def test_observations_may_drift():
         lambda x: np.append(x[:6], next(clock)),
         spaces.Box(-np.inf, np.inf, (7,), float),
     )
-    agent = GreedyGQAgent(env, seed=0).learn(8_000)
+    agent = GreedyGQAgent(env, "network", seed=0).learn(8_000)
     later = np.column_stack([OBSERVATIONS[:, :6], np.full(200, 1.2 * next(clock))])
     assert np.mean(agent.predict(later)[0] == (OBSERVATIONS[:, 0] > 0)) > 0.9
 
@@ -124,7 +126,7 @@ def test_scaling_is_steady_for_flags_and_constants():
 @pytest.mark.quick_cases(0)
 def test_a_quantity_is_found_between_its_ends(space):
     env = Paying(space, lambda seen, amounts: -np.square(amounts - (50 + 30 * seen[0])).mean())
-    amounts = GreedyGQAgent(env, seed=0).learn(20_000).predict(OBSERVATIONS)[0]
+    amounts = GreedyGQAgent(env, "network", seed=0).learn(20_000).predict(OBSERVATIONS)[0]
     assert np.abs(amounts - (50 + 30 * OBSERVATIONS[:, :1])).mean() < 6
 
 
@@ -138,7 +140,7 @@ def test_a_quantity_is_found_between_its_ends(space):
 )
 @pytest.mark.long
 def test_actions_that_interact_are_learnt(space, pay):
-    actions = GreedyGQAgent(Paying(space, pay), seed=0).learn(30_000).predict(OBSERVATIONS)[0]
+    actions = GreedyGQAgent(Paying(space, pay), "network", seed=0).learn(30_000).predict(OBSERVATIONS)[0]
     assert np.mean(list(map(pay, OBSERVATIONS, actions, strict=True))) > 0.85
 
 
@@ -208,6 +210,13 @@ def test_a_few_steps_after_loading_leave_the_scaling_alone():
     np.testing.assert_array_equal(agent.learn(1_000, reset_num_timesteps=False).q_values(STATES), before)
 
 
+def test_short_runs_between_loads_still_learn():
+    on_pole().save("model")
+    for _ in range(3):
+        GreedyGQAgent.load("model", POLE).learn(200, reset_num_timesteps=False).save("model")
+    assert GreedyGQAgent.load("model").q_values(STATES).mean() > 1
+
+
 def test_acting_with_a_mask_keeps_the_buffer():
     agent = on_pole().learn(500)
     agent.act(STATES[0], [True, False])
@@ -226,16 +235,8 @@ def test_a_mask_for_the_next_state_alone_is_honoured():
 
 def test_a_fixed_policy_keeps_the_levels_that_it_was_written_for():
     env = Paying(spaces.Box(-1, 1, (2,)), signed)
-    assert GreedyGQAgent(env, behavior_policy="uniform").settings["actions"] == "9 combinations"
-    assert GreedyGQAgent(env, behavior_policy="softmax:2").settings["actions"].startswith("2 heads, with 22")
-
-
-def test_a_refused_log_leaves_the_network():
-    env = Paying(spaces.Discrete(2), signed)
-    agent = GreedyGQAgent(env)
-    with pytest.raises(ValueError, match="Unknown method"):
-        agent.learn_offline(logged(env, 10), method="pases")
-    assert "network" in agent.settings["features"]
+    assert GreedyGQAgent(env, "network", behavior_policy="uniform").settings["actions"] == "9 combinations"
+    assert GreedyGQAgent(env, "network", behavior_policy="softmax:2").settings["actions"].startswith("2 heads, with 22")
 
 
 def test_a_saved_or_copied_agent_gives_the_same_values():
@@ -289,11 +290,10 @@ def test_rewards_that_are_all_zero_teach_nothing():
         ({"behavior_policy": "explorer:0.1"}, "explorer"),
     ],
 )
-def test_what_it_cannot_do_is_refused_or_left_to_tiles(settings, reason):
+def test_what_it_cannot_do_is_refused(settings, reason):
     env = Paying(spaces.Discrete(2), signed)
     with pytest.raises(ValueError, match=reason):
         Agent(env, "network", **settings)
-    assert "tilings" in Agent(env, **settings).settings["features"]
 
 
 def test_state_values_are_refused():
@@ -307,20 +307,17 @@ def test_bad_layers_are_refused(hidden):
         Network(hidden)
 
 
-def test_it_is_the_default_past_six_dimensions():
-    assert "tilings" in GreedyGQAgent(with_noise("CartPole-v1", 2)).settings["features"]
-    assert "64 and 64 units" in GreedyGQAgent(with_noise("CartPole-v1", 3)).settings["features"]
+def test_layers_have_a_text_form():
     assert "32 and 16 units" in GreedyGQAgent(POLE, "network:32,16").settings["features"]
 
 
 @pytest.mark.long
-def test_a_log_is_fitted_with_tiles_unless_a_network_was_asked_for():
+def test_a_log_is_learnt_by_passes_and_judged():
     env = Paying(spaces.Discrete(2), signed)
     data = logged(env, 2_000)
-    for features, method in ((None, "least-squares"), ("network", "passes")):
-        agent = GreedyGQAgent(env, features, seed=0).learn_offline(data, cautious=False)
-        assert agent.fit.method == method
-        assert np.mean(agent.predict(OBSERVATIONS)[0] == (OBSERVATIONS[:, 0] > 0)) > 0.9
+    agent = GreedyGQAgent(env, "network", seed=0).learn_offline(data, epochs=30, cautious=False)
+    assert np.mean(agent.predict(OBSERVATIONS)[0] == (OBSERVATIONS[:, 0] > 0)) > 0.9
+    assert evaluate_offline(agent, data).verdict == "better"
 
 
 def test_a_sweep_gives_each_seed_its_own_network():
