@@ -25,6 +25,7 @@ from gq_agent import (
     sweep,
 )
 from gq_agent.features.scaling import scaling_for
+from gq_agent.storage.archive import read_archive, write_archive
 
 POLE = "gq/CartPole-v1"
 STATES = np.random.default_rng(0).normal(0, 0.1, (20, 4))
@@ -245,6 +246,14 @@ def test_a_saved_or_copied_agent_gives_the_same_values():
     for twin in (GreedyGQAgent.load("model"), copy.deepcopy(agent)):
         np.testing.assert_array_equal(twin.q_values(STATES), agent.q_values(STATES))
         assert twin.settings == agent.settings
+
+
+def test_a_file_cannot_fill_the_buffer():
+    on_pole().save("model")
+    document, arrays = read_archive("model")
+    del document["arrays"]
+    write_archive("model", document, arrays | {"batch.row": np.zeros((1, 4)), "batch.reward": np.zeros(2**20)})
+    assert state_of(GreedyGQAgent.load("model")).learning.buffer is None
 
 
 def test_the_curves_are_logged():

@@ -193,5 +193,6 @@ def test_format_3_still_opens(path):
     expected, agent = json.loads(path.with_suffix(".json").read_text()), Agent.load(path)
     values = agent.values if isinstance(agent, ValuePredictor) else agent.q_values
     observations = expected["observations"] if path.stem == "table" else np.array(expected["observations"])
-    np.testing.assert_allclose(values(observations), expected["values"], rtol=1e-12)
+    rounding = 1e-5 if path.stem == "network" else 1e-12  # float32 sums depend on the processor
+    np.testing.assert_allclose(values(observations), expected["values"], rtol=rounding)
     assert agent.num_timesteps == expected["steps"]
