@@ -251,12 +251,12 @@ def _network_obstacle(rule: type[Rule], given: Options) -> str | None:
     if rule.update not in (GreedyGQ.update, QLearning.update) or not _can_replay(rule):
         return f"it learns by greedy-gq, qrc or q-learning, and not by {rule.name}"
     behavior = given.get("behavior_policy")
+    explores = isinstance(behavior, Explorer | str) and Explorer.name in str(behavior).lower()
     obstacles = {
         "textbook=True is for the published rules, which are linear": given.get("textbook") is True,
         "it learns by replay alone, so replay must be above 0": np.array_equal(given.get("replay", 1), 0),
         "radius bounds linear weights only": given.get("radius") is not None,
-        "the explorer needs fixed features": isinstance(behavior, Explorer | str)
-        and "explorer" in str(behavior).lower(),
+        "the explorer needs fixed features": explores,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
 

@@ -61,9 +61,8 @@ def choose_features(
 ) -> Basis:
     """Fixed ones."""
     features = parse_features(features)
-    if (
-        features is not None and hasattr(features, "feature_map") and hasattr(features, "observation_space")
-    ):  # a feature wrapper
+    # A feature wrapper stands for its map, unless the observations have been through it already.
+    if features is not None and hasattr(features, "feature_map") and hasattr(features, "observation_space"):
         features = None if features.observation_space is observed.space else features.feature_map
     if isinstance(features, Network):
         raise ValueError("A network's features change as it learns, and fixed ones are needed here")
