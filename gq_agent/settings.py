@@ -250,13 +250,10 @@ def _network_obstacle(rule: type[Rule], given: Options) -> str | None:
     """Why a network cannot learn with this rule and these settings, if it cannot."""
     if rule.update not in (GreedyGQ.update, QLearning.update) or not _can_replay(rule):
         return f"it learns by greedy-gq, qrc or q-learning, and not by {rule.name}"
-    behavior = given.get("behavior_policy")
-    explores = isinstance(behavior, Explorer | str) and Explorer.name in str(behavior).lower()
     obstacles = {
         "textbook=True is for the published rules, which are linear": given.get("textbook") is True,
         "it learns by replay alone, so replay must be above 0": np.array_equal(given.get("replay", 1), 0),
         "radius bounds linear weights only": given.get("radius") is not None,
-        "the explorer needs fixed features": explores,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
@@ -271,10 +268,10 @@ def lists_actions(chosen: Options, brought: Options) -> bool:
 def _network_defaults(actions: Actions) -> Options:
     """Random levels of a quantity average out, but one random choice among unlike actions may undo an episode."""
     return {
-        "alpha": Adaptive(0.125),
+        "alpha": Adaptive(0.25),
         "beta": TimesAlpha(1.0),
         "regularization": 1.0,
-        "behavior_policy": EpsilonGreedy(Annealed(1.0 if actions.ordered else 0.2, 0.0, 0.35)),
+        "behavior_policy": Explorer(Annealed(1.0 if actions.ordered else 0.2, 0.0, 0.35)),
         "replay": 32.0,
         "textbook": False,
         "centering": True,

@@ -51,7 +51,7 @@ def network_basis(network: Network, observed: Observed, actions: Actions) -> tup
     """With the actions as the network takes them."""
     actions = actions.joined() or actions
     has_levels = actions.ordered and (actions.dimensions or not actions.combines)
-    sharing = Sharing(actions.heads, actions.dimensions, _BUMPS if has_levels else 0)
+    sharing = Sharing.of(actions, _BUMPS if has_levels else 0)
     reader, encoder = _reading(network, observed, sharing.n_blocks)
     return Basis(reader, SharingEncoder(encoder, sharing), actions.heads), actions
 
@@ -88,7 +88,7 @@ def for_joined(basis: Basis, joined: Actions) -> Basis | None:
     """`basis`, which has a head for each dimension of an action, for one head; unless that takes too many weights."""
     if not isinstance(basis.encoder, SharingEncoder):
         return None
-    inner, sharing = basis.encoder.inner, Sharing(joined.heads, joined.dimensions)
+    inner, sharing = basis.encoder.inner, Sharing.of(joined)
     if inner.n_weights // inner.layout.n_actions * sharing.n_blocks > _MOST_JOINED_WEIGHTS:
         return None
     encoder = SharingEncoder(inner.with_arguments(sharing.n_blocks), sharing)

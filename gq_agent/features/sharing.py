@@ -18,6 +18,7 @@ from gq_agent.compiler.jit import Record, inline
 from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables, feature_code
 from gq_agent.features.state_values import AroundEncoder, AroundLayout
+from gq_agent.spaces.actions import Actions
 
 _SHARED = math.sqrt(0.5)  # so that half of each update goes to the shared weights
 
@@ -42,6 +43,13 @@ class Sharing:
     heads: tuple[int, ...]
     dimensions: tuple[int, ...] = ()  # the numbers of levels that one head combines, if they have blocks too
     n_bumps: int = 0  # if levels are ordered: the blocks that span a dimension's range
+    may_jump: bool = False  # whether each level has a block beside those, so that values need not be smooth
+
+    @classmethod
+    def of(cls, actions: Actions, n_bumps: int = 0) -> Sharing:
+        """Whole numbers often have a limit beside the best one. A combination has a block of its own already."""
+        may_jump = n_bumps > 0 and not (actions.continuous or actions.dimensions)
+        return cls(actions.heads, actions.dimensions, n_bumps, may_jump)
 
     @functools.cached_property
     def table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -51,6 +59,9 @@ class Sharing:
         own_blocks, own_shares, n_blocks = [], [], 0
         for n_choices in self.heads:
             blocks, shares = _level_shares(n_choices, 0 if self.dimensions else self.n_bumps)
+            if self.may_jump:
+                blocks = np.column_stack([blocks, blocks.max() + 1 + np.arange(n_choices)])
+                shares = _SHARED * np.column_stack([shares, np.ones(n_choices)])
             own_blocks.append(n_blocks + blocks)
             own_shares.append(shares * (own_size * _SHARED if self.dimensions else own_size))
             n_blocks += blocks.max() + 1

@@ -7,7 +7,7 @@ from gq_agent.compiler.jit import Compiled, Record, inline, once
 from gq_agent.compiler.random import uniform_at
 from gq_agent.engine.policies import behavior_code, scheduled
 from gq_agent.engine.question import ContextSpec
-from gq_agent.loops.explorer import explorer_policy
+from gq_agent.loops.explorer import explorer_policy, networks_explorer_policy
 from gq_agent.loops.workspace import Workspace
 from gq_agent.policies.heads import head_sampler
 
@@ -16,11 +16,11 @@ _HOLDING, _LONGEST_HOLD = 2.0, 100
 
 
 @once
-def choosing_code(spec: ContextSpec, may_explore: bool) -> Compiled:
+def choosing_code(spec: ContextSpec, may_explore: bool, has_network: bool) -> Compiled:
     """(work, actor, visit, q, position among the random numbers): sets the visit's action; False if there is none."""
     n_actions = spec.layout.n_actions
     behavior = behavior_code(spec)
-    steer = explorer_policy(spec)
+    steer = networks_explorer_policy(spec) if has_network else explorer_policy(spec)
     sample = head_sampler(spec.heads, isinstance(spec.behavior, type))
 
     @inline

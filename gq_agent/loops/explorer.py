@@ -32,6 +32,7 @@ _HEAD_NOISE = 0.5  # several heads are each this random while any explores, or t
 # The share of the stretches that follow Q in which its ties are broken at random, and not by novelty. Shared weights
 # can rate the novelty of an untried place below that of a worn one, and only a visit mends that.
 _WANDERING = 0.25
+_NETWORKS_SHARE = 0.25  # of ε, in which a network follows novelty. With more, it learns dense tasks worse.
 _STREAM, _APART = 2**58, 2**36  # how far these random numbers lie from those for acting, and from each other
 LEAST_REWARD = -1.0
 
@@ -46,7 +47,7 @@ def explorer_settings(task: Settings) -> Settings:
         gamma=_DISCOUNT,
         rates={"alpha": Normalized(step_size, step_size)},
         constants={},
-        trace_decay=0.0,
+        trace_decay=task.trace_decay if task.network else 0.0,
         radius=None,
         centering=False,
         textbook=False,
@@ -95,6 +96,28 @@ def explorer_policy(spec: ContextSpec) -> Compiled:
                     score = 0.0 if wandering[head] else scores[action]
                     scores[action] = score if exploring[head] or chances[action] > 0.0 else -math.inf
             near_greedy(scores, _HEAD_NOISE, chances)
+
+    return steer
+
+
+@once
+def networks_explorer_policy(spec: ContextSpec) -> Compiled:
+    """As `explorer_policy`. A network's novelty knows rare states but not untried actions, so ε-greedy tries those."""
+    n_actions, write_values = spec.layout.n_actions, value_code(spec).write_values
+    greedy = head_policy_code(Greedy, spec.heads, spec.row.masked).probabilities
+    near_greedy = head_policy_code(EpsilonGreedy, spec.heads, spec.row.masked).probabilities
+
+    @inline
+    def steer(work: Workspace, actor: int, visit: Record, q: Scratch, chances: Scratch) -> None:
+        clock, novelty = work.context.clock, scratch(n_actions)
+        epsilon = scheduled(clock.exploration, clock.steps)
+        follows_novelty = _stretch_draw(clock, len(work.actors), actor) < _NETWORKS_SHARE * epsilon
+        greedy(q, 0.0, chances)
+        for action in range(n_actions):
+            follows_novelty |= 0.0 < chances[action] < 1.0  # Q ties only until it has met a reward
+        if follows_novelty:
+            write_values(work.context, work.explorer, visit, novelty)
+        near_greedy(novelty if follows_novelty else q, epsilon, chances)
 
     return steer
 

@@ -32,8 +32,8 @@ class Moves(NamedTuple):
 def _acting_code(spec: Spec, prepare: Compiled) -> tuple[Compiled, Compiled]:
     follows_values = isinstance(spec.context.behavior, type)
     commits = spec.task.rule.needs_next_action
-    may_hold = spec.may_hold and not spec.context.row.masked
-    choose, hold = choosing_code(spec.context, spec.may_explore), holding_code(spec.context.heads)
+    may_hold = spec.may_explore and not spec.context.row.masked
+    choose, hold = choosing_code(spec.context, spec.may_explore, spec.feeds_network), holding_code(spec.context.heads)
     write_values = value_code(spec.context).write_values
 
     @inline
@@ -106,7 +106,7 @@ def _end_episode(episodes: Record, actor: Record) -> None:
 
 
 def _learning_move(spec: Spec) -> Compiled:
-    may_explore, has_rings = spec.may_explore, spec.has_rings
+    teaches_explorer, has_rings = spec.may_explore and not spec.feeds_network, spec.has_rings
     revisits = spec.revisits
     update_question = learning_code(spec.task, False)
     measure_newness, teach_explorer = newness_code(spec.context), explorer_teacher(spec.context)
@@ -133,7 +133,7 @@ def _learning_move(spec: Spec) -> Compiled:
             status.fault.reward = reward
             return DIVERGED if abs(reward) < OVERFLOW else BAD_REWARD
         newness = 0.0
-        if may_explore and status.settings.explores:
+        if teaches_explorer and status.settings.explores:
             newness = measure_newness(work, before)
             teach_explorer(work, transition, newness)
         if has_rings:

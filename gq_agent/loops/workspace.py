@@ -29,14 +29,10 @@ class Spec(NamedTuple):
         return self.task.context
 
     @property
-    def may_hold(self) -> bool:
-        """Held actions and the explorer are both variations of ε-greedy, which a run switches on."""
+    def may_explore(self) -> bool:
+        """The explorer and held actions are both variations of ε-greedy, which a run switches on."""
         behavior = self.context.behavior
         return isinstance(behavior, type) and issubclass(behavior, EpsilonGreedy) and not self.context.unaided
-
-    @property
-    def may_explore(self) -> bool:
-        return self.may_hold and not self.feeds_network
 
     @property
     def revisits(self) -> bool:

@@ -94,7 +94,9 @@ class Actions:
         """One action. With a single head, its choice says all."""
         if self.first is not None:
             return self.table[first_choice]
-        return self.table[first_choice].copy() if self.joint else self.to_env(all_choices())[0]
+        if self.joint:
+            return self.table[first_choice].copy()
+        return self.table.take(all_choices()).reshape(self.space.shape or ())
 
     def from_env(self, actions: Action, name: str = "actions") -> np.ndarray:
         """Choices of shape (n, heads), for a batch of actions. A Box's goes to its nearest level."""

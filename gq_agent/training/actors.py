@@ -141,7 +141,9 @@ class Actors:
         self.workspace.actors["buffered"] = 0
         if self.spec.feeds_network and not learning.trainer:
             spec = self.spec.task._replace(rule=rule)
-            learning.trainer = NetworkTrainer(self.basis.encoder, learning.task, spec, self.workspace)
+            learning.trainer = NetworkTrainer(
+                self.basis.encoder, learning.task, learning.explorer, spec, self.workspace
+            )
         return True
 
     @property

@@ -51,6 +51,7 @@ class LearningState:
         self.task = Weights.zeros(self.settings.rule.vectors, n_weights, self.status["task"])
         self.explorer = Weights.zeros(("theta",), n_weights if self.settings.explores else 0, self.status["explorer"])
         self.explorer.guard["least_reward"] = explorer.LEAST_REWARD
+        self.explorer.guard["largest_reward"] = -explorer.LEAST_REWARD * self.settings.network  # see `rarity.py`
         self.values = LinearValues(basis, self.task.theta)
         self.configure(self.settings)
 
@@ -169,7 +170,10 @@ class LearningState:
         if not network.weights.any():
             network.draw_weights(np.random.default_rng(self.clock["draws"]))
         if self.trainer:
-            self.trainer.catch_up(np.array([self.rate(name) for name in self.settings.rates]), not self._near_end)
+            rates = np.array([self.rate(name) for name in self.settings.rates])
+            # The explorer is consulted for a share ε of the time, and at every step until Q tells actions apart.
+            explores = self.settings.explores and (self.exploration > 0 or not self.task.theta.any())
+            self.trainer.catch_up(rates, not self._near_end, explores)
         return BURST - self.task.updates % BURST
 
     def _track_bounds(self, tracker: BoundsTracker) -> int:

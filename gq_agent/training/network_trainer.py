@@ -12,7 +12,10 @@ from gq_agent.features.layers import Activations, matrices_in
 from gq_agent.features.network import NetworkEncoder
 from gq_agent.features.scaling import scaling_for
 from gq_agent.features.sharing import SharingEncoder
-from gq_agent.loops.batches import BATCH, PROGRESS, BatchWork, Head, Trunk, batch_updates
+from gq_agent.loops.batches import BatchWork, Trunk, batch_updates
+from gq_agent.loops.drawing import BATCH, Batch
+from gq_agent.loops.last_layer import LastLayer
+from gq_agent.loops.rarity import new_counts
 from gq_agent.loops.workspace import Workspace
 
 BURST = 64  # steps of the environment from one burst to the next
@@ -23,7 +26,9 @@ _SCALINGS_A_DOUBLING, _SCALING_ROWS = 8, 4_096
 class NetworkTrainer:
     """For one buffer. `spec` is the task's, and `workspace` that of a loop which fills the buffer."""
 
-    def __init__(self, encoder: Encoder, task: Weights, spec: QuestionSpec, workspace: Workspace) -> None:
+    def __init__(
+        self, encoder: Encoder, task: Weights, explorer: Weights, spec: QuestionSpec, workspace: Workspace
+    ) -> None:
         assert isinstance(encoder, SharingEncoder)
         assert isinstance(encoder.inner, NetworkEncoder)
         self._encoder, self._network, self._task = encoder, encoder.inner, task
@@ -31,46 +36,37 @@ class NetworkTrainer:
         self._n_blocks = encoder.sharing.n_blocks
         outputs = encoder.sharing.around(OutputsLayout(self._n_blocks, encoder.layout.width, 1, 1.0))
         self.spec = spec._replace(context=spec.context._replace(layout=outputs))
-        self.work = self._new_work(workspace.context)
+        self.work = self._new_work(workspace.context, explorer)
         self.packed = Packed(self.work)
-        self._kernel = batch_updates(self.spec, self._network.hidden, self.buffer.dtype)
+        self._kernel = batch_updates(self.spec, self._network.hidden, self._n_blocks, self.buffer.dtype)
         self._trained_at = 0  # the count of buffered transitions at the last burst
         self._scaled_at = 0  # likewise, when the inputs were last scaled
         self._owed = 0.0  # batches
 
-    def _new_work(self, context: Context) -> BatchWork:
-        network, task, spec = self._network, self._task, self.spec.context
-        n_vectors, n_features = len(task.names), network.layout.n_active
+    def _new_work(self, context: Context, explorer: Weights) -> BatchWork:
+        network, spec, n_features = self._network, self.spec.context, self._network.layout.n_active
         visits = np.zeros(BATCH, visit_type(spec.layout, spec.row.width, len(spec.heads)))
         visits["index"][:, 0] = np.arange(BATCH) * self._n_blocks
         gradient, activations = np.zeros_like(network.weights), Activations.for_rows(BATCH, network.sizes)
         return BatchWork(
-            progress=np.zeros(1, PROGRESS)[0],
-            buffer=self.buffer,
-            slots=np.zeros(BATCH, np.int64),
-            context=context._replace(tables=(), visits=visits),
-            question=task.question(1)._replace(vectors=np.zeros((2 * n_vectors, BATCH * self._n_blocks))),
+            batch=Batch(self.buffer, np.zeros(BATCH, np.int64), context._replace(tables=(), visits=visits)),
             trunk=Trunk(
                 network.scaling,
                 network.flags,
                 network.weights,
                 network.matrices,
                 gradient,
-                matrices_in(gradient, network.sizes),
-                np.zeros((2, len(gradient)), np.float32),
+                gradients=matrices_in(gradient, network.sizes),
+                moments=np.zeros((2, len(gradient)), np.float32),
+                activations=activations,
+                slopes=tuple(map(np.zeros_like, activations.normed)),
             ),
-            head=Head(
-                task.stored,
-                rounded=np.zeros((n_vectors, n_features, self._n_blocks), np.float32),
-                outputs=np.zeros((n_vectors, BATCH, self._n_blocks), np.float32),
-                gradient=np.zeros((n_vectors, n_features, self._n_blocks), np.float32),
-                moments=np.zeros((n_vectors, 2, len(task.theta)), np.float32),
-            ),
-            activations=activations,
-            slopes=tuple(map(np.zeros_like, activations.normed)),
+            task=LastLayer.of(self._task, n_features, self._n_blocks),
+            explorer=LastLayer.of(explorer, n_features, self._n_blocks),
+            counts=new_counts(network.layout.width),
         )
 
-    def catch_up(self, rates: np.ndarray, may_rescale: bool) -> None:
+    def catch_up(self, rates: np.ndarray, may_rescale: bool, explores: bool) -> None:
         """Make the updates that the latest transitions have earned. `rates` holds the rule's step sizes."""
         buffered, task = int(self._status["rings"]["buffered"]), self._task
         if task.updates < _FIRST_BURST or not buffered:
@@ -87,9 +83,12 @@ class NetworkTrainer:
         self._owed += (buffered - self._trained_at) * self._status["settings"]["replay"] / BATCH
         n_batches, self._owed = divmod(self._owed, 1.0)
         self._trained_at = buffered
-        largest = np.abs(self._network.by_feature(task.theta)[:-1]).max() * self._network.layout.scale
+        for layer in (self.work.task, self.work.explorer):
+            layer.rates[:] = rates[: len(layer.rates)]
+            without_biases = layer.weights[0, : -self._n_blocks]
+            layer.progress["largest"] = np.abs(without_biases).max(initial=0.0) * self._network.layout.scale
         with on_one_thread():
-            if self._kernel(self.packed, buffered, int(n_batches), rates, float(largest)):
+            if self._kernel(self.packed, buffered, int(n_batches), explores):
                 task.guard["diverged_at"] = task.updates
 
     def _some_rows(self, kept: np.ndarray) -> np.ndarray:

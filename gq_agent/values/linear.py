@@ -78,7 +78,7 @@ class LinearValues(ValueFunction):
     def unpack(cls, packed: Packed, space: spaces.Space, actions: Actions, users_code: object | None) -> Self:
         description, arguments = packed.description, section(packed.arrays, "encoder.")
         n_bumps = description.get("bumps") and checks.count("bumps", description["bumps"], 3, limits.ACTIONS)
-        sharing = Sharing(actions.heads, actions.dimensions, n_bumps or 0)
+        sharing = Sharing.of(actions, n_bumps or 0)
         n_blocks = sharing.n_blocks if description["shared"] else actions.count
         n_blocks = 1 if description["of_state"] else n_blocks
         if users_code is None or callable(users_code):

@@ -11,6 +11,8 @@ import threadpoolctl
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 from helpers import Guess, Unknown, logged, own_loop, play, scalars, state_of
+from sparse_tasks import maze
+from tasks import with_noise
 
 from gq_agent import (
     Agent,
@@ -84,6 +86,27 @@ def test_values_are_right_in_any_unit_of_reward(unit, constant):
     )
     later = 0.9 * 0.25 / 0.1  # the best action earns E[max(x, 0)] = 1 / 4 a step
     assert np.abs(values.max(axis=1) - later - np.maximum(OBSERVATIONS[:, 0], 0)).mean() < 0.1
+
+
+@pytest.mark.long
+def test_it_explores_a_maze_among_noise():
+    agent = GreedyGQAgent(with_noise(maze([0.2, 0.8]), 5), "network", seed=0).learn(150_000)
+    assert play(agent, agent.env, 10, 1).returns.mean() > 0.8
+
+
+def test_it_explores_where_nothing_is_paid():
+    """Random pushes let the pole fall at once, so that the cart never gets far."""
+    reaches = []
+    for behavior in (None, "epsilon-greedy:0.2"):
+        agent = on_pole(TransformReward(make_env(POLE), lambda reward: 0.0), behavior_policy=behavior).learn(10_000)
+        reaches.append(np.abs(state_of(agent).learning.buffer["row"][:10_000, 0]).max())
+    assert reaches[0] > 2 > reaches[1]
+
+
+@pytest.mark.long
+def test_the_best_whole_number_may_lie_beside_a_cliff():
+    env = Paying(spaces.Box(0, 10, (1,), np.int64), lambda seen, amount: amount[0] / 10 if amount[0] <= 6 else -10)
+    assert np.mean(GreedyGQAgent(env, "network", seed=0).learn(20_000).predict(OBSERVATIONS)[0] == 6) > 0.9
 
 
 def test_an_endless_task_with_no_discount_has_an_average_reward():
@@ -296,7 +319,6 @@ def test_rewards_that_are_all_zero_teach_nothing():
         ({"textbook": True}, "published"),
         ({"replay": 0}, "replay"),
         ({"radius": 5}, "radius"),
-        ({"behavior_policy": "explorer:0.1"}, "explorer"),
     ],
 )
 def test_what_it_cannot_do_is_refused(settings, reason):

@@ -10,7 +10,8 @@ from scipy.interpolate import BSpline
 
 from gq_agent import GreedyGQAgent, Network
 from gq_agent.compiler.blas import on_one_thread
-from gq_agent.loops.batches import BATCH, batch_updates
+from gq_agent.loops.batches import batch_updates
+from gq_agent.loops.drawing import BATCH
 
 HIDDEN, LEVELS, BUMPS = (12, 8), 11, 6
 GAMMA, LAMBDA = 0.9, 0.7
@@ -65,16 +66,20 @@ class Subject:
         self.network, self.trainer, self.work = learning.basis.encoder.inner, learning.trainer, learning.trainer.work
         self.matrices = [torch.tensor(each, dtype=float, requires_grad=True) for each in self.network.matrices]
         self.theta, self.omega = (torch.tensor(each, requires_grad=True) for each in learning.task.stored)
-        self.work.trunk.moments[:] = self.work.head.moments[:] = self.work.progress["batches"] = 0
+        self.layer, self.batch, self.updates = self.work.task, self.work.batch, 0
+        self.work.trunk.moments[:] = self.layer.moments[:] = 0
+        self.layer.progress["batches"] = self.work.explorer.progress["batches"] = 0
 
     def update(self, alpha, beta):
         """Returns the unit that the hidden layers' gradient is in, and the batch's transitions with their places."""
-        unit = 1.0 + float(self.work.progress["spread"])
-        kernel = batch_updates(self.trainer.spec, HIDDEN, self.work.buffer.dtype)
+        unit = float(self.layer.progress["largest"] + self.layer.progress["spread"])
+        self.layer.rates[:] = alpha, beta
+        self.updates += 1
+        kernel = batch_updates(self.trainer.spec, HIDDEN, 2 * BUMPS + 1, self.batch.buffer.dtype)
         with on_one_thread():
-            assert kernel(self.trainer.packed, 600, 1, np.array([alpha, beta]), 1.0) == 0
-        places = np.flatnonzero(self.work.slots >= 0)
-        return unit, self.work.buffer[self.work.slots[places]], places
+            assert kernel(self.trainer.packed, 600 - self.updates, 1, False) == 0
+        places = np.flatnonzero(self.batch.slots >= 0)
+        return unit, self.batch.buffer[self.batch.slots[places]], places
 
 
 def test_values_are_those_of_the_plain_network():
@@ -87,7 +92,7 @@ def test_gradients_agree_with_finite_differences():
     """Where every step ends its episode, the update descends the squared error."""
     subject = Subject(ending=1.0)
     unit, kept, _ = subject.update(0.0, 0.0)
-    per_error = 1 / (float(subject.work.progress["spread"]) * BATCH)
+    per_error = 1 / (float(subject.layer.progress["spread"]) * BATCH)
 
     def loss():
         q = taken(
@@ -108,7 +113,7 @@ def test_gradients_agree_with_finite_differences():
         hidden = [slope for matrix in subject.matrices for slope in differences(matrix)]
         last = list(differences(subject.theta))
     np.testing.assert_allclose(subject.work.trunk.gradient * unit, hidden, atol=1e-5)
-    np.testing.assert_allclose(subject.work.head.gradient[0].ravel() / (HIDDEN[-1] + 1) ** 0.5, last, atol=1e-6)
+    np.testing.assert_allclose(subject.layer.gradient[0].ravel() / (HIDDEN[-1] + 1) ** 0.5, last, atol=1e-6)
 
 
 def lambda_returns(kept, places, next_values):
@@ -130,7 +135,7 @@ def test_updates_agree_with_torch():
     optimizer, n_features = torch.optim.Adam(groups), HIDDEN[-1] + 1
     for _ in range(4):
         unit, kept, places = subject.update(alpha, beta)
-        spread = float(subject.work.progress["spread"])
+        spread = float(subject.layer.progress["spread"])
         phi, next_phi = (
             features(subject.matrices, subject.network.scaling, kept[name].copy()) for name in ("row", "next_row")
         )
@@ -159,6 +164,6 @@ def test_updates_agree_with_torch():
 def test_a_batch_follows_episodes_back_in_time(ending):
     subject = Subject(ending)
     _, kept, places = subject.update(0.0, 0.0)
-    rows = subject.work.context.visits["row"]
+    rows = subject.batch.context.visits["row"]
     np.testing.assert_array_equal(rows[places], kept["row"])
     np.testing.assert_array_equal(rows[places - 1], kept["next_row"])
