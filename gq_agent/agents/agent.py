@@ -13,7 +13,7 @@ from gq_agent.environments.making import EnvLike
 from gq_agent.exporting import export
 from gq_agent.features.choice import FeaturesLike
 from gq_agent.offline.fit import FIT
-from gq_agent.offline.learning import choose_method, learn_by_fit, measure_fit, open_passes, take_in
+from gq_agent.offline.learning import check_method, choose_method, learn_by_fit, measure_fit, open_passes, take_in
 from gq_agent.policies.choice import PolicyLike
 from gq_agent.rules import Rule, RuleLike
 from gq_agent.rules.greedy_gq import GreedyGQ
@@ -206,6 +206,7 @@ class Agent(BaseAgent):
         data = data if isinstance(data, Transitions) else Transitions.from_minari(data)
         epochs = checks.optional_count("epochs", epochs)
         interval = checks.optional_count("log_interval", log_interval)
+        check_method(method, epochs)
         self._refuse_overrides("update")
         data = self._learner.adopt_spaces(data)
         state = self._learner.state

@@ -14,14 +14,14 @@ from gq_agent.features.basis import Basis
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import FeatureMap
 from gq_agent.features.functions import FeatureFunction, FunctionReader, encoder_for
-from gq_agent.features.maps import automatic
+from gq_agent.features.maps import SubsetTiles, automatic
 from gq_agent.features.network import Network
 from gq_agent.features.sharing import Sharing, SharingEncoder
 from gq_agent.features.spaces import FeatureSpace
 from gq_agent.features.state_values import StateEncoder
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import Reader
-from gq_agent.support import checks
+from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Matrix, Observation, PathLike
 from gq_agent.support.files import array_if_named
 
@@ -45,6 +45,15 @@ def parse_features(features: FeaturesLike | None) -> FeaturesLike | None:
     """Text is the path of an array, or a feature map's name."""
     features = array_if_named(features)
     return FeatureMap.parse(os.fspath(features)) if isinstance(features, str | os.PathLike) else features
+
+
+def network_wins(observed: Observed) -> bool:
+    """Whether observations are too wide for tilings over all of their values, and are no grid."""
+    if observed.logged or isinstance(observed.space, FeatureSpace):
+        return False
+    columns = Reader(observed.space).columns
+    fits = len(columns.low) + (columns.high[columns.discrete] + 1).sum() <= limits.NETWORK_INPUTS
+    return bool(fits) and isinstance(automatic(columns, logged=False), SubsetTiles)
 
 
 def network_basis(network: Network, observed: Observed, actions: Actions) -> tuple[Basis, Actions]:

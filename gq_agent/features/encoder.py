@@ -121,10 +121,10 @@ class Encoder:
         weights = np.zeros(self.n_weights)
         return weights if self.add_to_values(weights, value) else None
 
-    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray) -> dict[str, np.ndarray]:
         """Arguments, other than bounds, that suit these observations and leave the layout and the size as they are.
 
-        Only the `movable` columns are open to review. `in_order` says that each row follows the one before it.
+        Only the `movable` columns are open to review.
         """
         return {}
 

@@ -206,7 +206,7 @@ class ObjectEncoder(Encoder):
             graded=np.asarray(graded),
         )
 
-    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray) -> dict[str, np.ndarray]:
         """A few different fractions in the grid each get a category of their own. Many share `FRACTION_LEVELS`."""
         grid, gains = Grid(*self.arguments["grid"]), self.arguments["gains"].copy()
         inside = slice(grid.start, grid.start + grid.size)

@@ -34,8 +34,8 @@ class AroundEncoder(Encoder):
         self.wide = inner.wide
         self.finds_objects = inner.finds_objects
 
-    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
-        return self.inner.suited_to(rows, movable, in_order)
+    def suited_to(self, rows: np.ndarray, movable: np.ndarray) -> dict[str, np.ndarray]:
+        return self.inner.suited_to(rows, movable)
 
     def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
         return self.inner.add_to_values(weights, amount)

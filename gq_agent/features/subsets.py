@@ -18,7 +18,6 @@ SHIFTS = 2**_SHIFT_BITS  # a tiling is shifted by a whole number of these parts 
 _FEWEST_SINGLES, _MOST_PAIRS, _MOST_TRIPLES = 16, 256, 170
 _NEIGHBOURS_ONLY = 256  # columns, past which there are no triples
 _LARGEST_TILING = 65_536
-_ROWS_TO_JUDGE, _LONGEST_LAG, _WHITE = 1_000, 64, 0.2
 
 _COLUMN = np.dtype([("low", "f8"), ("gain", "f8"), ("top", "f8"), ("discrete", "u1")], align=True)
 _TILING = np.dtype(
@@ -45,13 +44,6 @@ def groups_for(sides: np.ndarray) -> np.ndarray:
         groups += [tuple(columns[start : start + GROUP]) for start in range(len(sides) - GROUP + 1)]
     small = [group for group in groups if len(group) == 1 or sides[list(group)].prod() <= _LARGEST_TILING]
     return np.array([group + (-1,) * (GROUP - len(group)) for group in small])
-
-
-def _memory(rows: np.ndarray) -> np.ndarray:
-    """Each column's largest autocorrelation. Long lags count, because a vector environment's rows take turns."""
-    centred = rows - rows.mean(axis=0)
-    sums = np.abs([np.einsum("ij,ij->j", centred[lag:], centred[: len(rows) - lag]) for lag in range(_LONGEST_LAG + 1)])
-    return np.divide(sums[1:].max(axis=0), sums[0], out=np.ones(rows.shape[1]), where=sums[0] > 0)
 
 
 @dataclass(frozen=True)
@@ -136,30 +128,6 @@ class SubsetEncoder(Encoder):
             discrete=discrete,
             groups=groups,
         )
-
-    def suited_to(self, rows: np.ndarray, movable: np.ndarray, in_order: bool) -> dict[str, np.ndarray]:
-        """Where not all pairs have a tiling, prefer the columns that last from step to step over white noise.
-
-        Noise may still be a context that matters, so it keeps its pairs with the lasting columns, as far as they fit.
-        """
-        groups, continuous = self.arguments["groups"].copy(), ~self.arguments["discrete"]
-        if math.comb(len(continuous), 2) <= _MOST_PAIRS or len(rows) < _ROWS_TO_JUDGE or not in_order:
-            return {}
-        lasts = _memory(rows) > _WHITE
-        lasting, noise = np.flatnonzero(continuous & lasts), np.flatnonzero(continuous & ~lasts)
-        if not (len(lasting) and len(noise)):
-            return {}
-        among_lasting = groups_for(np.ones(len(lasting)))
-        pairs, triples = (lasting[among_lasting[(among_lasting >= 0).sum(axis=1) == size, :size]] for size in (2, 3))
-        mixed = np.array([(one, other) for one in lasting[:_MOST_PAIRS] for other in noise[:_MOST_PAIRS]])
-        if len(pairs):  # at least half of the pairs' tilings are for these
-            pairs = np.resize(pairs, (max(len(pairs), _MOST_PAIRS // 2), 2))
-        open_to_change = np.append(continuous, True)[groups].all(axis=1)  # continuous columns all have as many tiles
-        for size, wanted in ((2, np.concatenate([pairs, mixed])), (3, triples)):
-            tilings = np.flatnonzero(open_to_change & ((groups >= 0).sum(axis=1) == size))
-            if len(wanted):
-                groups[tilings, :size] = wanted[np.arange(len(tilings)) % len(wanted)]
-        return {"groups": groups}
 
     def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
         weights += amount * self.layout.scale

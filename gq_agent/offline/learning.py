@@ -22,12 +22,15 @@ PASSES = "passes"
 _BOUNDS_ROWS, _SAMPLE_ROWS = 4_096, 2_048
 
 
-def choose_method(settings: Settings, method: str | None, epochs: int | None) -> str:
-    """The fit, unless there is a setting that only passes of the rule would honour."""
+def check_method(method: str | None, epochs: int | None) -> None:
     if method not in (None, FIT, PASSES):
         raise ValueError(f"Unknown method {method!r}. {checks.suggestion(method, (FIT, PASSES))}")
     if method == FIT and epochs is not None:
         raise ValueError("The least-squares fit runs until it has converged, so it takes no epochs")
+
+
+def choose_method(settings: Settings, method: str | None, epochs: int | None) -> str:
+    """The fit, unless there is a setting that only passes of the rule would honour."""
     if method == FIT and settings.network:
         raise ValueError("The least-squares fit needs fixed features. A network learns from a log by passes.")
     plain_rule = settings.rule.update is (GreedyGQ.update if settings.guarded else QLearning.update)

@@ -1,4 +1,4 @@
-"""Keeping features suited to what the agent really sees: where tiles lie, which values they join, and a grid's levels.
+"""Keeping features suited to what the agent really sees: where tiles lie, and a grid's levels.
 
 Compiled code keeps a thinned record of the observations. At fixed steps, which grow further apart, the features are
 reviewed against it. If they change, θ is fitted anew so that it gives the same values.
@@ -45,7 +45,7 @@ class BoundsTracker:
         if n_steps <= STEPS_TO_TRUST:  # else one odd value among the first few would count for good
             self.reach = Reach.unknown(self.reach.movable)
         encoder, self.reach = basis.encoder, self.reach.including(rows)
-        wanted = encoder.suited_to(rows, self.reach.movable[0] | self.reach.movable[1], in_order=n_steps <= len(rows))
+        wanted = encoder.suited_to(rows, self.reach.movable[0] | self.reach.movable[1])
         if "low" in encoder.arguments:
             bounds = np.array([encoder.arguments["low"], encoder.arguments["high"]])
             wanted["low"], wanted["high"] = better_bounds(bounds, self.reach, basis.reader.columns, n_steps, wary)

@@ -10,6 +10,7 @@ from gq_agent.environments.making import brought_settings, exact_model, make_env
 from gq_agent.exact.objective import Objective
 from gq_agent.exact.occupancy import independent_samples
 from gq_agent.features.choice import Observed
+from gq_agent.features.maps import SubsetTiles
 from gq_agent.features.packing import prefixed, same_space, section
 from gq_agent.features.spaces import source_fingerprint
 from gq_agent.rules import Rule
@@ -94,7 +95,15 @@ class Learner:
     def adopt_spaces(self, data: Transitions) -> Transitions:
         """Give an agent that has no spaces yet those of `data`, and return the data in the agent's terms."""
         if state := self.known_state:
-            return recoded(data, state.schema, state.values.reader.space)
+            data = recoded(data, state.schema, state.values.reader.space)
+            if (
+                state.settings.network
+                and state.learning.untrained
+                and self.chosen
+                and self.chosen.get("features") is None
+            ):
+                self._begin_with_tiles()
+            return data
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
             observations = data.observation_space or Discrete(np.shape(table)[0])
@@ -106,6 +115,14 @@ class Learner:
         )
         self.state.schema = data.schema
         return data
+
+    def _begin_with_tiles(self) -> None:
+        """In place of the default network, which only passes could teach: a log's values are right sooner by a fit."""
+        chosen = self.chosen | {"features": SubsetTiles(), "choose_features": self.state.settings.choose_features}
+        actions = Actions(self.state.actions.space, self.chosen.get("action_levels"))
+        observed, brought = observed_in(self.env), brought_settings(self.env)
+        self.known_state = AgentState.new(self.rule, observed, actions, chosen, brought, self.seed)
+        self.forget_loops()
 
     def reseeded(self, env: AnyEnv, seed: int) -> Learner:
         """A learner with these features, settings and first weights, on a like environment with another seed."""

@@ -8,7 +8,15 @@ import numpy as np
 
 from gq_agent.data.coverage import Coverage
 from gq_agent.features.basis import NO_MASKS, Basis
-from gq_agent.features.choice import FeaturesLike, Observed, choose_features, for_joined, network_basis, parse_features
+from gq_agent.features.choice import (
+    FeaturesLike,
+    Observed,
+    choose_features,
+    for_joined,
+    network_basis,
+    network_wins,
+    parse_features,
+)
 from gq_agent.features.network import Network, network_in
 from gq_agent.features.spaces import raw_space, source_fingerprint
 from gq_agent.policies import Greedy, Policy
@@ -16,7 +24,7 @@ from gq_agent.policies.choice import fixed_probabilities
 from gq_agent.policies.heads import backup_by_heads
 from gq_agent.policies.policy import probabilities
 from gq_agent.rules import Rule
-from gq_agent.settings import Problem, Settings, describe_array, initial_weights, lists_actions, resolve
+from gq_agent.settings import Problem, Settings, describe_array, initial_weights, lists_actions, resolve, suits_network
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import is_discrete
 from gq_agent.spaces.schema import Schema
@@ -98,6 +106,8 @@ class AgentState:
         wrapper, features = source_fingerprint(observed.space), chosen.get("features")
         if features is None and not wrapper:
             features = brought.get("state_features" if rule.state_values else "features")
+        if features is None and suits_network(rule, chosen, brought) and network_wins(observed):
+            features = Network()
         features = parse_features(features)
         if isinstance(features, Network) and not lists_actions(chosen, brought):
             actions = actions.finer()

@@ -34,7 +34,7 @@ def test_replayed_returns_are_right_far_off_policy():
 
 def test_it_is_on_by_default_only_for_wide_features_and_default_step_sizes():
     wide = with_noise("CartPole-v1", 4)
-    agents = GreedyGQAgent(wide), GreedyGQAgent(wide, alpha=0.1), GreedyGQAgent("CartPole-v1")
+    agents = GreedyGQAgent(wide, "subsets"), GreedyGQAgent(wide, "subsets", alpha=0.1), GreedyGQAgent("CartPole-v1")
     assert [agent.settings["replay"] for agent in agents] == [2, 0, 0]
 
 

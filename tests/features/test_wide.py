@@ -89,7 +89,7 @@ def test_dimensions_of_noise_do_not_stop_learning():
     assert play(agent, agent.env, 10, 0).returns.mean() > 400
 
 
-@pytest.mark.parametrize("features", [None, "network"])
+@pytest.mark.parametrize("features", ["subsets", "network"])
 @pytest.mark.quick_cases(0)
 def test_thousands_of_values(features):
     agent = GreedyGQAgent(with_noise("CartPole-v1", 3_000), features, seed=0, replay=1).learn(300)

@@ -321,10 +321,11 @@ def test_rewards_that_are_all_zero_teach_nothing():
         ({"radius": 5}, "radius"),
     ],
 )
-def test_what_it_cannot_do_is_refused(settings, reason):
+def test_what_it_cannot_do_is_refused_or_left_to_tiles(settings, reason):
     env = Paying(spaces.Discrete(2), signed)
     with pytest.raises(ValueError, match=reason):
         Agent(env, "network", **settings)
+    assert "tilings" in Agent(env, **settings).settings["features"]
 
 
 def test_state_values_are_refused():
@@ -336,6 +337,27 @@ def test_state_values_are_refused():
 def test_bad_layers_are_refused(hidden):
     with pytest.raises((ValueError, TypeError), match="hidden layer"):
         Network(hidden)
+
+
+def test_it_is_the_default_past_six_dimensions():
+    assert "tilings" in GreedyGQAgent(with_noise("CartPole-v1", 2)).settings["features"]
+    assert "64 and 64 units" in GreedyGQAgent(with_noise("CartPole-v1", 3)).settings["features"]
+
+
+def test_a_refused_log_leaves_the_network():
+    env = Paying(spaces.Discrete(2), signed)
+    agent = GreedyGQAgent(env)
+    with pytest.raises(ValueError, match="Unknown method"):
+        agent.learn_offline(logged(env, 10), method="pases")
+    assert "network" in agent.settings["features"]
+
+
+@pytest.mark.long
+def test_a_log_is_fitted_with_tiles_in_place_of_the_default_network():
+    env = Paying(spaces.Discrete(2), signed)
+    agent = GreedyGQAgent(env, seed=0).learn_offline(logged(env, 500))
+    assert agent.fit.method == "least-squares"
+    assert np.mean(agent.predict(OBSERVATIONS)[0] == (OBSERVATIONS[:, 0] > 0)) > 0.85
 
 
 def test_layers_have_a_text_form():
