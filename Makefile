@@ -43,10 +43,11 @@ check-export: .venv/.installed-dev
 
 benchmark-learning: .venv/.installed-dev
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
-	$(BIN)/python -m pip install --quiet --no-deps flappy-bird-gymnasium  # it asks for pygame, and runs on pygame-ce
+	$(BIN)/python -m pip install --quiet --no-deps -r benchmarks/third-party.txt
 	$(BIN)/python benchmarks/suite.py
 	$(BIN)/python benchmarks/learning.py
 	$(BIN)/python benchmarks/breadth.py
+	$(BIN)/python benchmarks/third_party.py
 	$(BIN)/python benchmarks/logs.py policies
 	$(BIN)/python benchmarks/logs.py estimates
 	$(BIN)/python benchmarks/logs.py scale

@@ -2,7 +2,8 @@
 
 python benchmarks/breadth.py [--seeds N] [--share S] [NAME ...]
 
-A NAME picks the rows that contain it. `--share` shortens every run to that share of its steps.
+A NAME picks the rows that contain it, and "network" those whose default is a network.
+`--share` shortens every run to that share of its steps.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import joblib
 import numpy as np
-from sparse_tasks import deep_sea, river_swim, sparse_car
+from sparse_tasks import deep_sea, maze, river_swim, sparse_car
 from tasks import Inventory, access_control_share, inventory_share, with_noise
 
 import gq_agent
@@ -50,7 +51,6 @@ class Row(NamedTuple):
     make: Callable | None = None  # by default, the row's name is the environment's
     score: Callable | None = None
     replay: int | None = None
-    features: str | None = None
 
 
 ROWS = {
@@ -67,9 +67,6 @@ ROWS = {
     "Pendulum-v1": Row(100_000, -170),
     "InvertedPendulum-v5": Row(100_000, 950),
     "MountainCarContinuous-v0": Row(200_000, 90),
-    "LunarLanderContinuous-v3": Row(1_000_000, 200),
-    "CartPole-v1, 4 of noise": Row(200_000, 475, lambda: with_noise("CartPole-v1", 4)),
-    "CartPole-v1, 60 of noise": Row(200_000, 450, lambda: with_noise("CartPole-v1", 60)),
     "AccessControl": Row(2_000_000, 0.98, score=access_control_share),
     "Inventory": Row(500_000, 0.96, Inventory, inventory_share),
     "Inventory, less 1,000 a step": Row(500_000, 0.96, functools.partial(Inventory, 1_000.0), inventory_share),
@@ -81,26 +78,21 @@ ROWS = {
             ("Acrobot-v1", 50_000, -100),
         )
     },
-    "HalfCheetah-v5": Row(1_000_000, 1_500),
-    "Hopper-v5": Row(1_000_000, 1_000),
-    "Reacher-v5": Row(1_000_000, -6),
 }
 NETWORK_ROWS = {
-    "CartPole-v1, 60 of noise": ROWS["CartPole-v1, 60 of noise"],
-    "Mountain Car, paid at the goal": ROWS["Mountain Car, paid at the goal"],
-    "MountainCar-v0": Row(200_000, -110),
     "LunarLander-v3": Row(200_000, 230),
+    "LunarLanderContinuous-v3": Row(200_000, 200),
     "FlappyBird-v0": Row(200_000, 250, lambda: gym.make("flappy_bird_gymnasium:FlappyBird-v0", 3_000, use_lidar=False)),
     "InvManagement-v1": Row(100_000, 420, lambda: gym.make("or_gymnasium:InvManagement-v1")),
-    "HalfCheetah-v5": Row(1_000_000, 5_000),
-    "Reacher-v5": Row(1_000_000, -6),
+    "CartPole-v1, 60 of noise": Row(200_000, 450, lambda: with_noise("CartPole-v1", 60)),
+    "MountainCar-v0, 5 of noise": Row(200_000, -110, lambda: with_noise("MountainCar-v0", 5)),
+    "A maze, paid at the goal, 5 of noise": Row(200_000, 0.9, lambda: with_noise(maze([0.2, 0.8, 0.2]), 5)),
     "Hopper-v5": Row(1_000_000, 2_000),
     "Walker2d-v5": Row(1_000_000, 2_000),
+    "Reacher-v5": Row(1_000_000, -6),
+    "HalfCheetah-v5": Row(1_000_000, 5_000),
 }
-ROWS |= {
-    f"Network on {name}": row._replace(make=row.make or functools.partial(gym.make, name), features="network")
-    for name, row in NETWORK_ROWS.items()
-}
+ROWS |= NETWORK_ROWS
 
 
 class Timed(gym.Wrapper):
@@ -126,7 +118,7 @@ def run(name, seed, share=1.0, **settings):
     row = ROWS[name]
     gc.collect()  # the last run's agents
     make, steps = row.make or functools.partial(gq_agent.make_env, name), int(row.steps * share)
-    settings = {"replay": row.replay, "features": row.features} | settings
+    settings = {"replay": row.replay} | settings
     gq_agent.GreedyGQAgent(Timed(make()), seed=seed, **settings).learn(400)  # compiles
     env = Timed(make())
     agent, started = gq_agent.GreedyGQAgent(env, seed=seed, **settings), time.thread_time()
@@ -144,7 +136,9 @@ if __name__ == "__main__":
     parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
-    names = [name for part in options.names for name in ROWS if part in name]
+    names = [
+        name for part in options.names for name in ROWS if part in name or (part == "network" and name in NETWORK_ROWS)
+    ]
     results = joblib.Parallel(options.workers, return_as="generator")(
         joblib.delayed(run)(name, seed, options.share) for name in names for seed in range(options.seeds)
     )

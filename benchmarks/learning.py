@@ -23,7 +23,6 @@ TASKS = {  # steps, the score to reach, episodes to judge by
     "Taxi-v4": (250_000, 7.8, None),
     "CliffWalking-v1": (250_000, -13, None),
     "Blackjack-v1": (250_000, -0.06, 100_000),
-    "LunarLander-v3": (500_000, 200, 100),
     "offline": (250_000, -125, 100),  # MountainCar-v0, from uniformly random transitions
 }
 TASKS |= {f"{name}, in 200 calls": TASKS[name] for name in ("MountainCar-v0", "CartPole-v1", "Acrobot-v1", "Taxi-v4")}
