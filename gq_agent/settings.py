@@ -246,7 +246,7 @@ def _can_replay(rule: type[Rule]) -> bool:
     return not (rule.needs_next_action or rule.state_values or rule.revisit)
 
 
-def network_obstacle(rule: type[Rule], given: Options) -> str | None:
+def _network_obstacle(rule: type[Rule], given: Options) -> str | None:
     """Why a network cannot learn with this rule and these settings, if it cannot."""
     if rule.update not in (GreedyGQ.update, QLearning.update) or not _can_replay(rule):
         return f"it learns by greedy-gq, qrc or q-learning, and not by {rule.name}"
@@ -258,10 +258,14 @@ def network_obstacle(rule: type[Rule], given: Options) -> str | None:
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
+def _is_textbook(rule: type[Rule], given: Options) -> bool:
+    return checks.flag("textbook", given.get("textbook", not rule.stepped or _is_hand_set(rule, given)))
+
+
 def suits_network(rule: type[Rule], chosen: Options, brought: Options) -> bool:
     """Whether the default features may be a network. Step sizes that imply `textbook` rule it out too."""
     given = _given(chosen, brought)
-    return network_obstacle(rule, given) is None and not given.get("textbook", _is_hand_set(rule, given))
+    return _network_obstacle(rule, given) is None and not _is_textbook(rule, given)
 
 
 def lists_actions(chosen: Options, brought: Options) -> bool:
@@ -293,13 +297,13 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
     """`chosen` holds the user's arguments, in which None means no choice, and `brought` the environment's."""
     given = _given(chosen, brought)
     if problem.network:
-        if obstacle := network_obstacle(rule, given):
+        if obstacle := _network_obstacle(rule, given):
             raise ValueError(f'A network cannot be used here: {obstacle}. features="subsets" gives linear values.')
         given = _network_defaults(problem.actions) | given
     shape = problem.n_states, problem.actions.count
     replay = checks.number("replay", given.get("replay", 0.0), high=limits.REPLAY)
     gamma = checks.number("gamma", given.get("gamma", 0.99), high=1)
-    textbook = checks.flag("textbook", given.get("textbook", not rule.stepped or _is_hand_set(rule, given)))
+    textbook = _is_textbook(rule, given)
     amplification = rule.amplification(gamma)
 
     if rule.state_values:

@@ -11,7 +11,11 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Action
 
 _LEVELS = 3  # of a continuous dimension: both ends and the middle
-FINE_LEVELS = 11  # likewise, where neighbouring levels share their weights
+_SHARED_LEVELS = 11  # likewise, where neighbouring levels share their weights
+_TILED_LEVELS = {
+    1: 7,
+    2: 5,
+}  # by dimensions, where each combination is learnt alone. Sharing gained nothing with tiles.
 _WHOLE_LEVELS = 21  # of an integer Box's dimension with more than a few values. Near ones do nearly the same.
 _FEW_COMBINATIONS = 64  # up to this many share one head; past it, each dimension has its own, unless they are `joint`
 _MOST_COMBINATIONS = 1_024  # that can be joint: each step looks at all of them
@@ -82,9 +86,11 @@ class Actions:
         can_join = not (self.joint or self.continuous) and math.prod(self._sizes) <= _MOST_COMBINATIONS
         return Actions(self.space, self.n_levels, joint=True) if can_join else None
 
-    def finer(self) -> Actions:
-        """With more levels, unless their number was given."""
-        return Actions(self.space, FINE_LEVELS) if self.continuous and self.n_levels is None else self
+    def finer(self, shared: bool) -> Actions:
+        """With as many levels as can be learnt online, unless their number was given."""
+        if not self.continuous or self.n_levels is not None:
+            return self
+        return Actions(self.space, _SHARED_LEVELS if shared else _TILED_LEVELS.get(len(self._sizes)))
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         """Actions, for choices of shape (n, heads)."""

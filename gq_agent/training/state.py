@@ -109,8 +109,9 @@ class AgentState:
         if features is None and suits_network(rule, chosen, brought) and network_wins(observed):
             features = Network()
         features = parse_features(features)
-        if isinstance(features, Network) and not lists_actions(chosen, brought):
-            actions = actions.finer()
+        has_network, is_default = isinstance(features, Network), features is None and not observed.logged
+        if (has_network or (is_default and not rule.state_values)) and not lists_actions(chosen, brought):
+            actions = actions.finer(shared=has_network)
         basis, actions = _basis_for(features, observed, actions, rule.state_values)
         settings = resolve(rule, chosen, brought, problem_of(basis, actions))
         learning = LearningState(basis, settings)

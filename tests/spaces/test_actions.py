@@ -123,6 +123,11 @@ def test_an_integer_box_is_cut_into_levels(levels, n_values, nearest):
 
 @pytest.mark.parametrize(("action", "level"), [(-1.1, 0), (-0.9, 1), (0.9, 1), (1.1, 2), (9.0, 2)])
 def test_a_continuous_action_counts_as_the_nearest_level(action, level):
-    agent = GreedyGQAgent(Aim(spaces.Box(-2, 2, (1,)), [0]), alpha=1.0, beta=0.0)
+    agent = GreedyGQAgent(Aim(spaces.Box(-2, 2, (1,)), [0]), alpha=1.0, beta=0.0, action_levels=3)
     agent.update(0, [action], 1.0, 0, True)
     assert agent.q_values(0).argmax() == level
+
+
+def test_tiles_find_a_quantity_between_its_ends():
+    agent = GreedyGQAgent(Aim(spaces.Box(0, 60, (1,)), [22]), seed=0).learn(2_000)
+    assert agent.predict(0)[0].tolist() == [20]

@@ -174,6 +174,7 @@ def test_j_falls_on_mdp3():
 
 
 @pytest.mark.parametrize(("name", "score"), [("MountainCar-v0", -110), ("CartPole-v1", 475), ("Acrobot-v1", -100)])
+@pytest.mark.long
 def test_defaults_learnt_on_compiled_physics_solve_gymnasiums(name, score):
     scores = [
         play(GreedyGQAgent(f"gq/{name}", seed=seed).learn(200_000), gym.make(name), 20, 0).returns.mean()
@@ -188,6 +189,7 @@ def test_defaults_solve_cliff_walking(settings):
     assert play(agent, agent.env, 1, 0).returns[0] == -13
 
 
+@pytest.mark.long
 def test_eighteen_actions():
     agent = GreedyGQAgent(
         make_env("Garnet", states=10, actions=18), gamma=0.5, behavior_policy=EpsilonGreedy(0.5), seed=0

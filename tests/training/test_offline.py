@@ -164,7 +164,7 @@ def noisy(expert, n_actions, epsilon):
         ("CliffWalking-v1", lambda state: 0 if state == 36 else 2 if state % 12 == 11 else 1, -13),
     ],
 )
-@pytest.mark.quick_cases(1, 2)
+@pytest.mark.quick_cases(2)
 def test_data_from_a_nearly_greedy_policy_gives_sane_values_and_a_good_policy(name, expert, score):
     env = make_env(name)
     data = logged(name, 30_000, noisy(expert, env.action_space.n, 0.1))
