@@ -61,8 +61,10 @@ benchmark-peers: .venv/.installed-dev
 
 benchmark: .venv/.installed-dev .venv-bench/.installed
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
+	$(BIN)/python -m pip install --quiet --no-deps -r benchmarks/third-party.txt
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/network_update.py
 	$(BIN)/python benchmarks/time_to_policy.py
 	$(BIN)/python benchmarks/commands.py
 

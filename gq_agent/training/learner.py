@@ -10,7 +10,6 @@ from gq_agent.environments.making import brought_settings, exact_model, make_env
 from gq_agent.exact.objective import Objective
 from gq_agent.exact.occupancy import independent_samples
 from gq_agent.features.choice import Observed
-from gq_agent.features.maps import SubsetTiles
 from gq_agent.features.packing import prefixed, same_space, section
 from gq_agent.features.spaces import source_fingerprint
 from gq_agent.rules import Rule
@@ -102,7 +101,7 @@ class Learner:
                 and self.chosen
                 and self.chosen.get("features") is None
             ):
-                self._begin_with_tiles()
+                self._begin_with_tiles(data)
             return data
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
@@ -116,12 +115,11 @@ class Learner:
         self.state.schema = data.schema
         return data
 
-    def _begin_with_tiles(self) -> None:
+    def _begin_with_tiles(self, data: Transitions) -> None:
         """In place of the default network, which only passes could teach: a log's values are right sooner by a fit."""
-        chosen = self.chosen | {"features": SubsetTiles(), "choose_features": self.state.settings.choose_features}
         actions = Actions(self.state.actions.space, self.chosen.get("action_levels"))
-        observed, brought = observed_in(self.env), brought_settings(self.env)
-        self.known_state = AgentState.new(self.rule, observed, actions, chosen, brought, self.seed)
+        observed = observed_in(self.env)._replace(sample=data.some_observations, logged=True)
+        self._begin(observed, actions, brought_settings(self.env))
         self.forget_loops()
 
     def reseeded(self, env: AnyEnv, seed: int) -> Learner:
