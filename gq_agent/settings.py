@@ -316,7 +316,8 @@ def resolve(rule: type[Rule], chosen: Options, brought: Options, problem: Proble
 
     # Long traces speed up learning near the target policy, and can diverge far from it.
     near_target = isinstance(behavior, Policy) and behavior.mostly_greedy and isinstance(target, Policy)
-    default_decay = 0.8 if rule.uses_trace and near_target and not problem.tabular else 0.0
+    long_decay = 0.97 if problem.network else 0.8
+    default_decay = long_decay if rule.uses_trace and near_target and not problem.tabular else 0.0
     trace_decay = checks.number("trace_decay", given.get("trace_decay", default_decay), high=1)
     if rule.state_values:  # its trace is never cut, so it adds up in full
         amplification /= max(1 - gamma * trace_decay, _LEAST_TRACE_SHARE)

@@ -14,6 +14,7 @@ from gq_agent.loops.adam import adam_step
 from gq_agent.loops.drawing import BATCH, NONE, Batch
 
 _SPREAD_MEMORY = 100  # batches
+_PAST_EXPLORING = 0.9  # the share of a return that is passed back over an action that was not greedy when taken
 
 _PROGRESS = np.dtype(
     [
@@ -93,7 +94,9 @@ def _judging_code(spec: QuestionSpec) -> Compiled:
             )
             value, delta = find_changes(batch.context, layer.question, transition)
             target = value + delta
-            later, share = (delta, kept.on_policy) if passes_back_errors else (target, 1.0)
+            later, share = delta, kept.on_policy
+            if not passes_back_errors:
+                later, share = target, _PAST_EXPLORING + (1 - _PAST_EXPLORING) * kept.on_policy
             origin = origin if count else target  # so that the sums keep their digits
             count += 1.0
             errors += delta
