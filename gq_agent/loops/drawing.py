@@ -14,7 +14,7 @@ from gq_agent.engine.question import Context, ContextSpec
 
 BATCH = 128  # states
 NONE = -1
-_STRETCH = 32  # states in a row, along which a λ-return is passed back. With 8, a walker never stops falling over.
+_STRETCH = 16  # states in a row, along which a λ-return is passed back. More leave a batch too few episodes.
 _RECENCY = 2  # a stretch's age is a uniform draw to this power
 _STREAM = 2**60  # how far these random numbers lie from those for acting
 

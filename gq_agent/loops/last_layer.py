@@ -14,7 +14,7 @@ from gq_agent.loops.adam import adam_step
 from gq_agent.loops.drawing import BATCH, NONE, Batch
 
 _SPREAD_MEMORY = 100  # batches
-_PAST_EXPLORING = 0.9  # the share of a return that is passed back over an action that was not greedy when taken
+_PAST_EXPLORING = 0.7  # the share of a return that is passed back over an action that was not greedy when taken
 
 _PROGRESS = np.dtype(
     [

@@ -121,7 +121,7 @@ def lambda_returns(kept, places, next_values):
     targets, shares = [], []
     for number, transition in enumerate(kept):
         follows = number > 0 and places[number] == places[number - 1] + 1
-        share = 1 - LAMBDA * (0.9 + 0.1 * kept["on_policy"][number - 1]) if follows else 1.0
+        share = 1 - LAMBDA * (0.7 + 0.3 * kept["on_policy"][number - 1]) if follows else 1.0
         later = share * next_values[number] + (1 - share) * (targets[-1] if follows else 0.0)
         discount = 0.0 if transition["terminated"] else GAMMA
         targets.append(transition["reward"] + discount * later)
