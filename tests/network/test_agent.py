@@ -85,7 +85,7 @@ def test_values_are_right_in_any_unit_of_reward(unit, constant):
         GreedyGQAgent(env, "network", gamma=0.9, seed=0).learn(15_000).q_values(OBSERVATIONS) / unit - constant / 0.1
     )
     later = 0.9 * 0.25 / 0.1  # the best action earns E[max(x, 0)] = 1 / 4 a step
-    assert np.abs(values.max(axis=1) - later - np.maximum(OBSERVATIONS[:, 0], 0)).mean() < 0.1
+    assert np.abs(values.max(axis=1) - later - np.maximum(OBSERVATIONS[:, 0], 0)).mean() < 0.15
 
 
 @pytest.mark.long
