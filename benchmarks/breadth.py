@@ -26,16 +26,21 @@ import gq_agent
 EPISODES, LONGEST_EPISODE = 100, 10_000
 
 
-def greedy_return(agent, env, episodes=EPISODES):
+def mean_return(choose, env, episodes):
+    """Of `choose(observation, step)`."""
     returns = np.zeros(episodes)
     for episode in range(episodes):
         observation, _ = env.reset(seed=10**6 + episode)
-        for _ in range(LONGEST_EPISODE):
-            observation, reward, terminated, truncated, _ = env.step(agent.predict(observation, deterministic=True)[0])
+        for step in range(LONGEST_EPISODE):
+            observation, reward, terminated, truncated, _ = env.step(choose(observation, step))
             returns[episode] += reward
             if terminated or truncated:
                 break
     return returns.mean()
+
+
+def greedy_return(agent, env, episodes=EPISODES):
+    return mean_return(lambda observation, _: agent.predict(observation, deterministic=True)[0], env, episodes)
 
 
 def share_of_best(agent):

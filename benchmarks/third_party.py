@@ -13,6 +13,7 @@ from typing import NamedTuple
 import gymnasium as gym
 import joblib
 import numpy as np
+from breadth import greedy_return, mean_return
 
 import gq_agent
 
@@ -98,22 +99,11 @@ TASKS = {
 }
 
 
-def mean_return(choose, env):
-    """Of `choose(observation, step)`."""
-    total = 0.0
-    for episode in range(EPISODES):
-        observation, _ = env.reset(seed=10**6 + episode)
-        ended, step = False, 0
-        while not ended:
-            observation, reward, terminated, truncated, _ = env.step(choose(observation, step))
-            total, ended, step = total + reward, terminated or truncated, step + 1
-    return total / EPISODES
-
-
 def yardsticks(name):
     env = TASKS[name].make()
     env.action_space.seed(0)
-    return mean_return(lambda *_: env.action_space.sample(), env), mean_return(TASKS[name].rule_of_thumb, env)
+    random = mean_return(lambda *_: env.action_space.sample(), env, EPISODES)
+    return random, mean_return(TASKS[name].rule_of_thumb, env, EPISODES)
 
 
 def run(name, seed):
@@ -123,7 +113,7 @@ def run(name, seed):
     agent, started = gq_agent.GreedyGQAgent(task.make(), seed=seed), time.thread_time()
     agent.learn(task.steps)
     seconds = time.thread_time() - started
-    return mean_return(lambda observation, _: agent.predict(observation)[0], task.make()), seconds
+    return greedy_return(agent, task.make(), EPISODES), seconds
 
 
 if __name__ == "__main__":

@@ -51,7 +51,8 @@ class LearningState:
         self.task = Weights.zeros(self.settings.rule.vectors, n_weights, self.status["task"])
         self.explorer = Weights.zeros(("theta",), n_weights if self.settings.explores else 0, self.status["explorer"])
         self.explorer.guard["least_reward"] = explorer.LEAST_REWARD
-        self.explorer.guard["largest_reward"] = -explorer.LEAST_REWARD * self.settings.network  # see `rarity.py`
+        if self.settings.network:  # its rewards lie on both sides of 0; see `loops/rarity.py`
+            self.explorer.guard["largest_reward"] = -explorer.LEAST_REWARD
         self.values = LinearValues(basis, self.task.theta)
         self.configure(self.settings)
 
