@@ -12,10 +12,8 @@ from gq_agent.support.aliases import Action
 
 _LEVELS = 3  # of a continuous dimension: both ends and the middle
 _SHARED_LEVELS = 11  # likewise, where neighbouring levels share their weights
-_TILED_LEVELS = {
-    1: 7,
-    2: 5,
-}  # by dimensions, where each combination is learnt alone. Sharing gained nothing with tiles.
+# By dimensions, where each combination is learnt alone. Sharing gained nothing with tiles.
+_TILED_LEVELS = {1: 7, 2: 5}
 _WHOLE_LEVELS = 21  # of an integer Box's dimension with more than a few values. Near ones do nearly the same.
 _FEW_COMBINATIONS = 64  # up to this many share one head; past it, each dimension has its own, unless they are `joint`
 _MOST_COMBINATIONS = 1_024  # that can be joint: each step looks at all of them
@@ -57,20 +55,33 @@ def _levels(space: spaces.Space, n_levels: int | None) -> list[np.ndarray]:
     return [int(first) + np.arange(int(size)) for first, size in zip(firsts, sizes, strict=True)]
 
 
+def _with_zero(levels: np.ndarray) -> np.ndarray:
+    """Doing nothing is often free where anything else costs, so the nearest level between the ends moves to 0."""
+    if len(levels) < 3 or not levels[0] < 0 < levels[-1]:
+        return levels
+    levels = levels.copy()
+    levels[1 + np.argmin(np.abs(levels[1:-1]))] = 0
+    return levels
+
+
 class Actions:
     """The choices of all heads are numbered in one run, so the second head's start where the first head's end."""
 
-    def __init__(self, space: spaces.Space, n_levels: int | None = None, joint: bool | None = None) -> None:
+    def __init__(
+        self, space: spaces.Space, n_levels: int | None = None, joint: bool | None = None, has_zero: bool | None = None
+    ) -> None:
         self.space = space
+        self.has_zero = n_levels is None if has_zero is None else has_zero  # levels that were asked for stay even
         self.n_levels = None if n_levels is None else checks.count("action_levels", n_levels, 2, limits.ACTIONS)
-        self._levels = _levels(space, self.n_levels)
+        self._levels = [_with_zero(each) if self.has_zero else each for each in _levels(space, self.n_levels)]
         self._sizes = tuple(map(len, self._levels))
+        self._n_free = sum(size > 1 for size in self._sizes)  # dimensions with a choice
         self.continuous = space.dtype is not None and space.dtype.kind == "f"
         self.ordered = isinstance(space, spaces.Box)  # whether each dimension is a quantity
         few = len(self._sizes) == 1 or math.prod(self._sizes) <= _FEW_COMBINATIONS
         self.joint = few or bool(joint)
         self.dimensions = self._sizes if self.joint and not few else ()  # of combinations too many to learn one by one
-        self.combines = self.joint and len(self._sizes) > 1  # whether a choice is a combination of levels
+        self.combines = self.joint and self._n_free > 1  # whether a choice is a combination of levels
         self.heads = (math.prod(self._sizes),) if self.joint else self._sizes
         self.count = checks.count("The number of actions", sum(self.heads), high=limits.ACTIONS)
         self.first = int(space.start) if isinstance(space, spaces.Discrete) else None  # if a choice is just shifted
@@ -84,13 +95,14 @@ class Actions:
     def joined(self) -> Actions | None:
         """The same actions under one head, which can learn how the dimensions interact; if they are not too many."""
         can_join = not (self.joint or self.continuous) and math.prod(self._sizes) <= _MOST_COMBINATIONS
-        return Actions(self.space, self.n_levels, joint=True) if can_join else None
+        return Actions(self.space, self.n_levels, True, self.has_zero) if can_join else None
 
     def finer(self, shared: bool) -> Actions:
         """With as many levels as can be learnt online, unless their number was given."""
         if not self.continuous or self.n_levels is not None:
             return self
-        return Actions(self.space, _SHARED_LEVELS if shared else _TILED_LEVELS.get(len(self._sizes)))
+        n_levels = _SHARED_LEVELS if shared else _TILED_LEVELS.get(self._n_free, _LEVELS)
+        return Actions(self.space, min(n_levels, limits.ACTIONS // len(self._sizes)), has_zero=self.has_zero)
 
     def to_env(self, choices: np.ndarray) -> np.ndarray:
         """Actions, for choices of shape (n, heads)."""
@@ -117,15 +129,14 @@ class Actions:
             )
         values = values.reshape(len(values), -1)
         lows, highs = (np.array([levels[end] for levels in self._levels], float) for end in (0, -1))
-        steps = np.array(self._sizes) - 1
-        places = (values - lows) * (steps / np.where(highs > lows, highs - lows, 1.0))
         if not self.continuous and np.any(
             wrong := ((values % 1 != 0) | (values < lows) | (values > highs)).any(axis=1)
         ):
             number = int(np.argmax(wrong))
             shown = checks.brief(np.asarray(actions)[number].tolist())
             raise ValueError(f"{name}[{number}] is {shown}, which is not in {checks.brief(self.space)}")
-        places = np.clip(np.rint(places), 0, steps).astype(np.int64)
+        boundaries = [levels[:-1] + np.diff(levels) / 2 for levels in self._levels]
+        places = np.column_stack(list(map(np.searchsorted, boundaries, values.T, strict=True)))
         return np.ravel_multi_index(tuple(places.T), self._sizes)[:, None] if self.joint else places + self.head_starts
 
     def choice(self, action: Action) -> int | np.ndarray:

@@ -58,6 +58,7 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
         "action_type": str(state.actions.space.dtype),
         "action_levels": state.actions.n_levels,
         "joint_actions": state.actions.joint,
+        "zero_level": state.actions.has_zero,
         "predict_draws": state.predict_draws.item(),
         "coverage": state.coverage and state.coverage.report,
         "start": state.first_weights,
@@ -126,7 +127,7 @@ class SavedModel:
         space.dtype = np.dtype(document.get("action_type", space.dtype))
         if space.dtype.kind not in "biuf":
             raise ValueError("its actions are not numbers")
-        return Actions(space, document["action_levels"], document["joint_actions"])
+        return Actions(space, document["action_levels"], document["joint_actions"], bool(document.get("zero_level")))
 
     def _values(self, rule: type[Rule], actions: Actions, code: object) -> ValueFunction:
         document = self._document

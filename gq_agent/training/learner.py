@@ -81,7 +81,7 @@ class Learner:
         if self.known_state:
             _check_fits(self.state, env)
             known = self.state.actions
-            self.state.actions = Actions(action_space, known.n_levels, known.joint)  # in this one's number type
+            self.state.actions = Actions(action_space, known.n_levels, known.joint, known.has_zero)  # in its type
         else:
             self.chosen = _with_complete_policies(self.chosen, env)
             self._begin(

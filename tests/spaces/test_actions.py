@@ -1,11 +1,13 @@
 """Actions that are not one whole number."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from helpers import own_loop, play
+from helpers import own_loop, play, state_of
 
 from gq_agent import GreedyGQAgent, Transitions
 
@@ -131,3 +133,20 @@ def test_a_continuous_action_counts_as_the_nearest_level(action, level):
 def test_tiles_find_a_quantity_between_its_ends():
     agent = GreedyGQAgent(Aim(spaces.Box(0, 60, (1,)), [22]), seed=0).learn(2_000)
     assert agent.predict(0)[0].tolist() == [20]
+
+
+@pytest.mark.parametrize("space", [spaces.Box(-10, 100, (1,), int), spaces.Box(-1, 3, (1,))])
+@pytest.mark.quick_cases(0)
+def test_doing_nothing_is_among_the_default_levels(space):
+    agent = GreedyGQAgent(Aim(space, [0]), seed=0).learn(2_000)
+    assert agent.predict(0)[0].tolist() == [0]
+    assert copy.deepcopy(agent).predict(0)[0].tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("highs", "features", "n_choices"),
+    [([1], None, 7), ([1, 0, 0], None, 7), ([1, 1], None, 25), ([1, 1, 1], None, 27), ([1] * 400, "network", 4_000)],
+)
+def test_default_levels_follow_the_free_dimensions(highs, features, n_choices):
+    space = spaces.Box(0, np.array(highs, np.float32))
+    assert state_of(GreedyGQAgent(Aim(space, highs), features)).actions.count == n_choices
