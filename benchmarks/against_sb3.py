@@ -1,103 +1,182 @@
-"""On grids, against Stable-Baselines3's PPO and DQN with small convolutional networks and ten times our CPU time.
+"""The default network against Stable-Baselines3 with ten times its CPU time, and against SBX with twice.
 
-python benchmarks/against_sb3.py [--share S] [NAME ...]
+python benchmarks/against_sb3.py [--seconds S] [--store FOLDER] [NAME ...]
+
+Each run is stored, so a stopped comparison goes on from where it was. Delete the store's "ours" to run our side again.
 """
 
 import argparse
+import functools
+import importlib
+import os
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 import joblib
 import numpy as np
-import torch
-from breadth import ROWS, greedy_return
-from stable_baselines3 import DQN, PPO
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from torch import nn
+import third_party
+from breadth import ROWS, greedy_return, mean_return
+from matplotlib.figure import Figure
 
 import gq_agent
 
-
-class Convolutions(BaseFeaturesExtractor):
-    """MinAtar's own network (Young and Tian 2019): 16 filters of 3×3, and then 128 units."""
-
-    def __init__(self, space):
-        super().__init__(space, 128)
-        channels, height, width = space.shape
-        self.layers = nn.Sequential(
-            nn.Conv2d(channels, 16, 3),
-            nn.ReLU(),
-            nn.Flatten(),
-            nn.Linear(16 * (height - 2) * (width - 2), 128),
-            nn.ReLU(),
-        )
-
-    def forward(self, observations):
-        return self.layers(observations)
+SEEDS, EPISODES, PILOT_STEPS = 3, 20, 5_000
+JUDGED_AT = (1 / 8, 1 / 4, 1 / 2, 1)  # shares of a peer's time
+TUNING_TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Reacher-v5", "LunarLander-v3", "FlappyBird-v0"]
+TUNING_TASKS.append("InvManagement-v1")
+TASKS = {name: ROWS[name].make or functools.partial(gym.make, name) for name in TUNING_TASKS}
+TASKS |= {name.partition(": ")[2]: task.make for name, task in third_party.TASKS.items()}
 
 
-def as_planes(name):
-    """Channels first. MiniGrid's types, colours and states become one channel for each value."""
-    env = gq_agent.make_env(name)
-
-    def planes(observation):
-        if isinstance(observation, dict):
-            observation = np.dstack([np.eye(n)[observation["image"][..., at]] for at, n in enumerate((11, 6, 3))])
-        return observation.transpose(2, 0, 1).astype(np.float32)
-
-    return gym.wrappers.TransformObservation(env, planes, gym.spaces.Box(0, 1, planes(env.reset()[0]).shape))
+class Peer(NamedTuple):
+    library: str
+    on_policy: bool
+    multiple: int  # of our CPU time
 
 
-def peer(kind, name, seconds):
+PEERS = {
+    "SB3 PPO": Peer("stable_baselines3", True, 10),
+    "SB3 SAC or DQN": Peer("stable_baselines3", False, 10),
+    "SBX PPO": Peer("sbx", True, 2),
+    "SBX SAC or DQN": Peer("sbx", False, 2),
+}
+
+
+class Point(NamedTuple):
+    seconds: float
+    steps: float
+    score: float
+
+
+def for_peers(name):
+    """With flat observations, and amounts from -1 to 1, as SB3 advises."""
+    env = gym.wrappers.FlattenObservation(TASKS[name]())
+    space = env.action_space
+    if not isinstance(space, gym.spaces.Box):
+        return env
+
+    def amounts(action):
+        amount = space.low + (action + 1) / 2 * (space.high - space.low)
+        return (np.round(amount) if space.dtype.kind in "iu" else amount).astype(space.dtype)
+
+    return gym.wrappers.TransformAction(env, amounts, gym.spaces.Box(-1, 1, space.shape))
+
+
+def peer_model(name, peer, seed):
+    """The library's defaults, on normalised observations, with changes that suit a short run."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    library = importlib.import_module(peer.library)
+    env = make_vec_env(lambda: for_peers(name), 8 if peer.on_policy else 1, seed)
+    env = VecNormalize(env, norm_reward=peer.on_policy)
+    if peer.on_policy:
+        return library.PPO("MlpPolicy", env, n_steps=256, seed=seed)
+    if isinstance(env.action_space, gym.spaces.Box):
+        return library.SAC("MlpPolicy", env, seed=seed)
+    return library.DQN("MlpPolicy", env, learning_rate=5e-4, target_update_interval=1_000, seed=seed)
+
+
+def peer_curve(name, peer_name, seed, seconds):
+    """The peer's greedy return as its time goes by. The clock starts after its first update, which compiles."""
+    import torch
+
     torch.set_num_threads(1)
-    network = {"features_extractor_class": Convolutions, "net_arch": []}
-    if kind is PPO:
-        env = make_vec_env(lambda: as_planes(name), 8, seed=0)
-        model = PPO("CnnPolicy", env, 1e-3, 128, 256, 4, ent_coef=0.01, policy_kwargs=network, seed=0)
-    else:
-        model = DQN(
-            "CnnPolicy",
-            as_planes(name),
-            5e-4,
-            50_000,
-            1_000,
-            target_update_interval=1_000,
-            policy_kwargs=network,
-            seed=0,
-        )
-    started = time.process_time()
+    model, env = peer_model(name, PEERS[peer_name], seed), for_peers(name)
+    points, started = [], None
+
+    def choose(observation, _):
+        return model.predict(model.env.normalize_obs(observation), deterministic=True)[0]
 
     def on_step(*_):
-        used = (time.process_time() - started) / seconds
-        model.exploration_schedule = lambda _: max(1 - used / 0.3, 0.05)  # DQN's ε follows the time, not the steps
-        return used < 1
+        nonlocal started
+        if not model._n_updates:
+            return True
+        started = started or time.process_time()
+        used = time.process_time() - started
+        model.exploration_schedule = lambda _: max(1 - used / seconds / 0.3, 0.05)  # DQN's ε follows the time
+        if used >= seconds * JUDGED_AT[len(points)]:
+            points.append(Point(used, model.num_timesteps, mean_return(choose, env, EPISODES)))
+            started = time.process_time() - used
+        return len(points) < len(JUDGED_AT)
 
     model.learn(10**9, on_step)
-    return f"{greedy_return(model, as_planes(name), 5):.3g} ({model.num_timesteps:,} steps)"
+    return [tuple(point) for point in points]
 
 
-def row(name, share):
-    gq_agent.GreedyGQAgent(name).learn(64)  # compiles
-    steps, started = int(ROWS[name].steps * share), time.process_time()
-    agent = gq_agent.GreedyGQAgent(name, seed=0).learn(steps)
-    seconds = time.process_time() - started
-    ours, theirs = (
-        greedy_return(agent, gq_agent.make_env(name), 5),
-        [peer(kind, name, 10 * seconds) for kind in (PPO, DQN)],
-    )
-    return f"| {name} | {seconds:.1f} | {ours:.3g} ({steps:,} steps) | {' | '.join(theirs)} |"
+def timed_learning(name, seed, steps):
+    gq_agent.GreedyGQAgent(TASKS[name](), seed=seed).learn(400)  # compiles
+    agent, started = gq_agent.GreedyGQAgent(TASKS[name](), seed=seed), time.process_time()
+    agent.learn(steps)
+    return agent, time.process_time() - started
+
+
+def our_run(name, seed, steps):
+    agent, seconds = timed_learning(name, seed, steps)
+    return seconds, steps, greedy_return(agent, TASKS[name](), EPISODES)
+
+
+def steps_in(name, seconds):
+    """How many steps we take in that time, going by a short run and then by one of a third of the time."""
+    steps = PILOT_STEPS
+    for share in (1 / 3, 1):
+        steps = int(steps * share * seconds / timed_learning(name, SEEDS, steps)[1])
+    return steps
+
+
+def compare(name, seconds, store):
+    """Medians over seeds: our run of `seconds`; each peer's curve; and our runs of as many steps as each peer took."""
+    ours, theirs = (joblib.Memory(store / side, verbose=0) for side in ("ours", "peers"))
+
+    def our_median(steps):
+        return Point(*np.median([ours.cache(our_run)(name, seed, int(steps)) for seed in range(SEEDS)], axis=0))
+
+    curves = {}
+    for peer_name, peer in PEERS.items():
+        runs = [theirs.cache(peer_curve)(name, peer_name, seed, peer.multiple * seconds) for seed in range(SEEDS)]
+        curves[peer_name] = [Point(*medians) for medians in np.median(runs, axis=0)]
+    at_equal_steps = {peer_name: our_median(curve[-1].steps) for peer_name, curve in curves.items()}
+    return our_median(ours.cache(steps_in)(name, seconds)), curves, at_equal_steps
+
+
+def print_tables(results):
+    rule = "|---|" + "--:|" * len(PEERS)
+    print(f"The best score in the time\n\n| Task | Our seconds | Ours | {' | '.join(PEERS)} |\n{rule}--:|--:|")
+    for name, (ours, curves, _) in results.items():
+        bests = [max(point.score for point in curve) for curve in curves.values()]
+        cells = [f"**{best:,.4g}**" if best > ours.score else f"{best:,.4g}" for best in bests]
+        print(f"| {name} | {ours.seconds:.1f} | {ours.score:,.4g} | {' | '.join(cells)} |")
+    print(f"\nAt equal steps: thousands of steps; theirs, ours\n\n| Task | {' | '.join(PEERS)} |\n{rule}")
+    for name, (_, curves, at_equal_steps) in results.items():
+        pairs = [(curves[peer_name][-1], at_equal_steps[peer_name]) for peer_name in PEERS]
+        cells = [f"{theirs.steps / 1000:.0f}: {theirs.score:,.4g}, {ours.score:,.4g}" for theirs, ours in pairs]
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+def draw(results, path):
+    figure = Figure((13, 10), layout="constrained")
+    panels = figure.subplots(4, 4).ravel()
+    for axes, (name, (ours, curves, at_equal_steps)) in zip(panels, results.items(), strict=False):
+        for label, curve in {"gq-agent": sorted([ours, *at_equal_steps.values()]), **curves}.items():
+            seconds, _, scores = zip(*curve, strict=True)
+            axes.plot(seconds, scores, "o-" if label == "gq-agent" else ".--", label=label)
+        axes.set(title=name, xscale="log", xlabel="CPU seconds", ylabel="Greedy return")
+    for axes in panels[len(results) :]:
+        axes.set_axis_off()
+    panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center")
+    figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["Min"])
-    parser.add_argument("--share", type=float, default=1.0, help="of the steps in breadth.py")
-    parser.add_argument("--workers", type=int, default=-1)
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--seconds", type=float, default=10.0, help="our CPU time for a task")
+    parser.add_argument("--store", type=Path, default=Path("build/against-sb3"))
     options = parser.parse_args()
-    print("| Environment | Our CPU seconds | Ours | PPO | DQN |\n|---|--:|--:|--:|--:|")
-    names = [name for part in options.names for name in ROWS if part in name]
-    for line in joblib.Parallel(options.workers, return_as="generator")(
-        joblib.delayed(row)(name, options.share) for name in names
-    ):
-        print(line, flush=True)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # JAX has no other way to keep to one thread
+    names = [name for part in options.names for name in TASKS if part in name]
+    results = {name: compare(name, options.seconds, options.store) for name in names}
+    print_tables(results)
+    draw(results, options.store / "peers.png")

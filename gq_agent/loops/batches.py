@@ -30,6 +30,7 @@ class Trunk(NamedTuple):
     gradient: np.ndarray
     gradients: Matrices  # likewise, of the gradient
     moments: np.ndarray  # Adam's
+    n_steps: np.ndarray  # likewise: one count
     activations: Activations
     slopes: Matrices  # the gradient at each layer's outputs
 
@@ -64,12 +65,12 @@ def batch_updates(spec: QuestionSpec, hidden: tuple[int, ...], n_blocks: int, ke
         if not teach_task(task, batch, features, slopes):
             return False
         if explores:
-            write_rarities(inputs, work.counts, explorer.rewards)
+            write_rarities(inputs, batch.slots, work.counts, explorer.rewards)
             teach_explorer(explorer, batch, features, slopes)
-        count = max(task.progress.batches, explorer.progress.batches)
-        if count:
+        if task.progress.batches or explorer.progress.batches:
+            trunk.n_steps[0] += 1
             backward(trunk.matrices, trunk.activations, trunk.slopes, trunk.gradients)
-            adam_step(trunk.weights, trunk.gradient, trunk.moments, count, task.rates[0] / n_units)
+            adam_step(trunk.weights, trunk.gradient, trunk.moments, trunk.n_steps[0], task.rates[0] / n_units)
         return True
 
     def run(batch_work: BatchWork, buffered: int, n_batches: int, explores: bool) -> int:

@@ -31,6 +31,13 @@ def _status_entries(status: np.ndarray, path: str = "status") -> Iterator[tuple[
             yield from _status_entries(status[name], f"{path}.{name}")
 
 
+def _explored(learning: LearningState) -> np.ndarray:
+    """The places of the explorer's weights that may have moved. A network keeps no count of their use."""
+    if learning.settings.tracks_usage:
+        return np.flatnonzero(learning.task.usage["uses"])
+    return np.arange(len(learning.explorer.theta))
+
+
 def pack_learning(learning: LearningState) -> tuple[Json, Arrays]:
     task, tracker, buffer = learning.task, learning.tracker, learning.buffer
     arrays = {name: view[0] for name, view in _status_entries(learning.status_array)}
@@ -39,8 +46,8 @@ def pack_learning(learning: LearningState) -> tuple[Json, Arrays]:
     if len(used := np.flatnonzero(task.usage["uses"])):  # in a large table, few weights have been
         arrays |= {f"usage.{name}": task.usage[name][used] for name in USAGE.names or ()}
         arrays["usage.index"] = used.astype(np.uint32)
-        if learning.settings.explores:
-            arrays["novelty"] = learning.explorer.theta[used]
+    if learning.settings.explores:
+        arrays["novelty"] = learning.explorer.theta[_explored(learning)]
     if tracker:
         arrays |= prefixed(tracker.reach._asdict() | {"rows": tracker.rows[: learning.rings["recorded"]]}, "tracker.")
     if learning.settings.rule.revisit and buffer is not None:  # a batch that is under way; replay's is not kept
@@ -64,8 +71,6 @@ def _restore_usage(learning: LearningState, arrays: Arrays) -> None:
     used = arrays["usage.index"]
     for name in USAGE.names or ():
         learning.task.usage[name][used] = checks.finite_array(name, arrays[f"usage.{name}"], used.shape, STORED_NUMBER)
-    if "novelty" in arrays and learning.settings.explores:
-        learning.explorer.theta[used] = checks.finite_array("novelty", arrays["novelty"], used.shape, STORED_NUMBER)
 
 
 def _tracker(arrays: Arrays, width: int, due: object) -> BoundsTracker:
@@ -87,6 +92,9 @@ def restore_learning(learning: LearningState, document: Json, arrays: Arrays, co
     learning.configure(learning.settings)
     if "usage.index" in arrays and learning.settings.tracks_usage:
         _restore_usage(learning, arrays)
+    if "novelty" in arrays and learning.settings.explores:
+        places = _explored(learning)
+        learning.explorer.theta[places] = checks.finite_array("novelty", arrays["novelty"], places.shape, STORED_NUMBER)
     if document["review_due"]:
         learning.tracker = _tracker(section(arrays, "tracker."), basis.reader.width, document["review_due"])
     if learning.settings.rule.revisit and (batch := section(arrays, "batch.")):

@@ -86,6 +86,7 @@ class Actors:
         settings = state.settings.for_logged_data() if logged else state.settings
         self.learning.configure(settings)
         self.learning.status["settings"]["records_observations"] = bool(self.learning.tracker) and not logged
+        self.learning.status["settings"]["explores"] = settings.explores and not logged
         self.learning.rings["sample_from"] = NEVER
         self.spec = _spec(settings, self.basis, masked, logged)
         self.row = row = self.spec.context.row

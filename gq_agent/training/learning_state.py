@@ -173,7 +173,7 @@ class LearningState:
         if self.trainer:
             rates = np.array([self.rate(name) for name in self.settings.rates])
             # The explorer is consulted for a share ε of the time, and at every step until Q tells actions apart.
-            explores = self.settings.explores and (self.exploration > 0 or not self.task.theta.any())
+            explores = bool(self.status["settings"]["explores"]) and (self.exploration > 0 or not self.task.theta.any())
             self.trainer.catch_up(rates, not self._near_end, explores)
         return BURST - self.task.updates % BURST
 

@@ -58,6 +58,7 @@ class NetworkTrainer:
                 gradient,
                 gradients=matrices_in(gradient, network.sizes),
                 moments=np.zeros((2, len(gradient)), np.float32),
+                n_steps=np.zeros(1, np.int64),
                 activations=activations,
                 slopes=tuple(map(np.zeros_like, activations.normed)),
             ),

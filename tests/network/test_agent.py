@@ -271,6 +271,17 @@ def test_a_saved_or_copied_agent_gives_the_same_values():
         assert twin.settings == agent.settings
 
 
+def test_a_saved_agent_keeps_its_explorer():
+    agent = on_pole().learn(1_000)
+    novelty = state_of(agent).learning.explorer.theta
+    assert novelty.any()
+    np.testing.assert_array_equal(state_of(copy.deepcopy(agent)).learning.explorer.theta, novelty)
+
+
+def test_a_log_teaches_the_explorer_nothing():
+    assert not state_of(on_pole().learn_offline(logged(POLE, 1_000))).learning.explorer.theta.any()
+
+
 def test_a_file_cannot_fill_the_buffer():
     on_pole().save("model")
     document, arrays = read_archive("model")

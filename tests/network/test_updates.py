@@ -67,17 +67,17 @@ class Subject:
         self.matrices = [torch.tensor(each, dtype=float, requires_grad=True) for each in self.network.matrices]
         self.theta, self.omega = (torch.tensor(each, requires_grad=True) for each in learning.task.stored)
         self.layer, self.batch, self.updates = self.work.task, self.work.batch, 0
-        self.work.trunk.moments[:] = self.layer.moments[:] = 0
+        self.work.trunk.moments[:] = self.work.trunk.n_steps[:] = self.layer.moments[:] = 0
         self.layer.progress["batches"] = self.work.explorer.progress["batches"] = 0
 
-    def update(self, alpha, beta):
+    def update(self, alpha, beta, explores=False):
         """Returns the unit that the hidden layers' gradient is in, and the batch's transitions with their places."""
         unit = float(self.layer.progress["largest"] + self.layer.progress["spread"])
         self.layer.rates[:] = alpha, beta
         self.updates += 1
         kernel = batch_updates(self.trainer.spec, HIDDEN, 2 * BUMPS + 1, self.batch.buffer.dtype)
         with on_one_thread():
-            assert kernel(self.trainer.packed, 600 - self.updates, 1, False) == 0
+            assert kernel(self.trainer.packed, 600 - self.updates, 1, explores) == 0
         places = np.flatnonzero(self.batch.slots >= 0)
         return unit, self.batch.buffer[self.batch.slots[places]], places
 
@@ -133,6 +133,8 @@ def test_updates_agree_with_torch():
     subject, alpha, beta = Subject(ending=0.1), 0.05, 0.08
     groups = [{"params": each} for each in (subject.matrices, [subject.theta], [subject.omega])]
     optimizer, n_features = torch.optim.Adam(groups), HIDDEN[-1] + 1
+    theirs = [*subject.matrices, subject.theta, subject.omega]
+    starts = [each.detach().numpy().copy() for each in theirs]
     for _ in range(4):
         unit, kept, places = subject.update(alpha, beta)
         spread = float(subject.layer.progress["spread"])
@@ -155,9 +157,9 @@ def test_updates_agree_with_torch():
             group["lr"] = size / HIDDEN[-1]
         optimizer.step()
     ours = [*subject.network.matrices, subject.agent.theta, subject.agent.omega]
-    for found, expected in zip(ours, [*subject.matrices, subject.theta, subject.omega], strict=True):
+    for found, expected, start in zip(ours, theirs, starts, strict=True):
         # Where a gradient is nearly 0, Adam magnifies its rounding.
-        assert np.quantile(np.abs(found - expected.detach().numpy()), 0.95) < 2e-4
+        assert np.quantile(np.abs(found - expected.detach().numpy()), 0.95) < 0.005 * np.abs(found - start).mean()
 
 
 @pytest.mark.parametrize("ending", [0.0, 0.3, 1.0])
@@ -167,3 +169,20 @@ def test_a_batch_follows_episodes_back_in_time(ending):
     rows = subject.batch.context.visits["row"]
     np.testing.assert_array_equal(rows[places], kept["row"])
     np.testing.assert_array_equal(rows[places - 1], kept["next_row"])
+
+
+def test_a_stretch_has_consecutive_transitions():
+    subject = Subject(ending=0.0)
+    subject.update(0.0, 0.0)
+    for stretch in subject.batch.slots.reshape(-1, 16):
+        steps_back = -np.diff(stretch[stretch >= 0])
+        assert np.mean(steps_back == 1) > 0.9
+
+
+@pytest.mark.parametrize("ending", [0.1, 1.0])
+def test_the_explorers_rewards_have_a_mean_of_0_and_favour_what_is_far_out(ending):
+    subject = Subject(ending)
+    _, kept, places = subject.update(0.0, 0.0, explores=True)
+    rewards = subject.work.explorer.rewards[places]
+    assert rewards.mean() == pytest.approx(0, abs=1e-7)
+    assert np.corrcoef(rewards, np.linalg.norm(kept["next_row"], axis=1))[0, 1] > 0.3
