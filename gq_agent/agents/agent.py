@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gq_agent.agents.base import BaseAgent
-from gq_agent.data.coverage import CoverageReport
 from gq_agent.data.transitions import MinariDataset, Transitions
 from gq_agent.environments.making import EnvLike
 from gq_agent.exporting import export
 from gq_agent.features.choice import FeaturesLike
+from gq_agent.offline.explanation import Explanation, explain
 from gq_agent.offline.fit import FIT
 from gq_agent.offline.learning import check_method, choose_method, learn_by_fit, measure_fit, open_passes, take_in
 from gq_agent.policies.choice import PolicyLike
@@ -24,6 +24,7 @@ from gq_agent.support import checks
 from gq_agent.support.aliases import Action, Observation, PathLike
 from gq_agent.training.callbacks import Callbacks, MaybeCallback
 from gq_agent.training.state import FitReport
+from gq_agent.values.caution import CoverageReport
 
 
 class Agent(BaseAgent):
@@ -61,7 +62,7 @@ class Agent(BaseAgent):
         centering: Whether the error that all values share moves them together. With γ = 1, the agent then
             maximises the average reward until an episode terminates.
         action_levels: How many values each dimension of a continuous action is cut into.
-        choose_features: Whether `learn_offline` may take simpler features than these. By default, if you give none.
+        choose_features: Whether `learn_offline` may choose other features than these. By default, if you give none.
         offline_trace_decay: λ for passes over logged data. By default the `trace_decay` that you give, or else 0.
         device: Ignored: there is only the CPU.
         **rule_settings: The rule's own rates and constants, such as `batch_size`.
@@ -130,7 +131,7 @@ class Agent(BaseAgent):
     def coverage(self) -> CoverageReport | None:
         """What the last logged data covered, while `predict` keeps to it."""
         state = self._learner.known_state
-        return state.coverage.report if state and state.coverage else None
+        return state.caution.report if state and state.caution else None
 
     @property
     def fit(self) -> FitReport | None:
@@ -164,8 +165,12 @@ class Agent(BaseAgent):
         """Q(s, ·): shape (A,) for one observation, (n, A) for a batch. A table's actions go as in `action_labels`."""
         known = self._learner.state
         rows, batched = known.values.reader.rows(known.schema.encode(obs) if known.schema else obs)
-        values = known.values.action_values(rows)
+        values = known.values.action_values(known.readable(rows))
         return values if batched else values[0]
+
+    def explain(self, row: Observation) -> Explanation:
+        """For one row of a table: the action, the next best, and the columns that most favour the first."""
+        return explain(self._learner.state, row)
 
     @property
     def action_labels(self) -> list[Label] | None:
@@ -194,7 +199,7 @@ class Agent(BaseAgent):
         Args:
             data: `Transitions`, a Minari dataset, or the id of a local one.
             epochs: Make this many passes of the update rule over the data.
-            cautious: Keep V̄ and `predict` to the actions that the data supports. `coverage` says how many those are.
+            cautious: Let V̄ and `predict` go by lower confidence bounds. `coverage` says how many actions remain.
             method: "least-squares" fits the values until they converge, choosing their capacity by held-out
                 episodes. "passes" runs the update rule: by default about five million updates, in at most 200
                 epochs. The default is the fit, unless there are epochs, a step size that is not `adaptive`, a trace,
@@ -212,15 +217,15 @@ class Agent(BaseAgent):
         state = self._learner.state
         state.require_code()
         method = choose_method(state.settings, method, epochs)
-        log = take_in(state, data, cautious)
+        log = take_in(state, data)
         self._learner.forget_loops()
         name = self._open_log(tb_log_name, reset_num_timesteps)
-        if method == FIT and (fit := learn_by_fit(state, log, reset_num_timesteps)):
+        if method == FIT and (fit := learn_by_fit(log, cautious, reset_num_timesteps)):
             self._record_coverage()
             self._log_point(lambda: measure_fit(fit, state.learning))
             callbacks.on_pause()
         else:
-            stream = open_passes(state, log, epochs, reset_num_timesteps)
+            stream = open_passes(log, cautious, epochs, reset_num_timesteps)
             self._record_coverage()
             self._run(stream, state.learning.plan.end, callbacks, interval, name, progress_bar)
         return self

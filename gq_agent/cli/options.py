@@ -155,7 +155,7 @@ class TableColumns:
     next_observation: Many = None
     """The observation one step later. Without it, rows follow each other in an episode."""
     episode: str | None = None
-    """Says which rows belong together."""
+    """Says which rows belong together. With none, and --ends terminated, each row is one decision."""
     step: str | None = None
     """Numbers or times that order an episode's rows."""
     terminated: str | None = None
@@ -167,11 +167,22 @@ class TableColumns:
     ends: Literal["terminated", "truncated"] | None = None
     """What an episode's last row is, where no column says."""
     categories: Many = None
-    """Columns of numbers that are codes."""
+    """Columns that hold labels, though they may look like numbers or times."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a CSV file."""
     encoding: str | None = None
-    """That of a CSV file: utf-8, utf-16 or latin-1."""
+    """That of a CSV file, such as utf-16 or cp1252."""
+    duration: str | None = None
+    """The time until the next decision; γ is for one unit. Or the step column, for its gaps; or one number."""
+    allowed: Annotated[list[str] | None, Parameter(consume_multiple=True, metavar="ACTION=COLUMN")] = None
+    """An action that is not always allowed, and the column of flags that says when it is."""
 
     def given(self) -> Options:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        given: Options = {name: value for name, value in vars(self).items() if value is not None}
+        if self.duration and type(number := _value(self.duration)) in (int, float):
+            given["duration"] = number
+        if self.allowed:
+            if wrong := [pair for pair in self.allowed if "=" not in pair]:
+                raise ValueError(f"Write --allowed as ACTION=COLUMN, not {wrong[0]!r}")
+            given["allowed"] = dict(pair.rsplit("=", 1) for pair in self.allowed)
+        return given

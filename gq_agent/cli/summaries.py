@@ -45,7 +45,7 @@ def tensorboard_hint(folder: str | Path) -> str:
 def _column(column: Json) -> str:
     labels = column["labels"]
     if labels is None:
-        return f"Column {column['name']}: numbers"
+        return f"Column {column['name']}: {'numbers' if column['kind'] == 'number' else column['kind']}"
     more = ", ..." if len(labels) > 8 else ""
     return f"Column {column['name']}: {len(labels):,} categories: {_short(labels[:8])}{more}"
 
@@ -61,6 +61,7 @@ def _of_fit(summary: Json) -> list[str]:
         "",
         f"{summary['status'].capitalize()} after {summary['steps']:,} transitions, in {summary['seconds']:.1f} s.",
         f"Method: a least-squares fit, which {outcome} in {fit['iterations']:,} iterations.",
+        f"Made of: {fit['chosen']}.",
     ]
 
 
@@ -93,6 +94,7 @@ def of_training(summary: Json) -> str:
         lines.append(summary["message"])
     if table := summary["table"]:
         lines += [printable(f"  {_column(column)}") for column in (*table["columns"], table["action"])]
+        lines += map(printable, summary["settings"].get("notes", ()))
     if coverage := summary["coverage"]:
         lines.append(
             f"Coverage: the data supports {coverage['share']:.1%} of the actions in its states. "

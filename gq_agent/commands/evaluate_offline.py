@@ -5,22 +5,20 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from gq_agent.agents.agent import Agent
 from gq_agent.agents.base import learner_of
 from gq_agent.commands.run_folder import RunFolder
 from gq_agent.data.recoding import recoded
 from gq_agent.data.table_files import Frame
 from gq_agent.data.transitions import MinariDataset, Transitions, as_transitions
-from gq_agent.fitting.estimators import Estimate, effective_size
+from gq_agent.fitting.importance import FEWEST_EFFECTIVE
 from gq_agent.offline.assessment import FITTED, LOGGED, ROBUST, SAMPLED, Assessment, assess
 from gq_agent.reporting.intervals import Interval
 from gq_agent.runs.names import find_rule
 from gq_agent.support.aliases import Options, PathLike
 
 BETTER, WORSE, CANNOT_TELL = "better", "worse", "cannot tell"
-_LEAST_SUPPORT, _FEWEST_EFFECTIVE, _FEWEST_WHOLE = 0.9, 20, 50
+_LEAST_SUPPORT = 0.9
 TITLES = {
     LOGGED: "the logging policy",
     FITTED: "this policy, fitted",
@@ -31,7 +29,10 @@ TITLES = {
 
 @dataclass(frozen=True)
 class OfflineReport:
-    """Values are discounted returns from the data's start states. Intervals are 95% ones, over episodes."""
+    """Values are discounted returns from the data's start states. Intervals are 95% ones, over episodes.
+
+    Their ends are NaN where no true one can be given.
+    """
 
     # "logged" and "fitted"; with probabilities, "importance_sampling" and "doubly_robust" too
     estimates: dict[str, Interval]
@@ -64,21 +65,13 @@ class OfflineReport:
         sizes = f"Effective sample size: {self.effective_sample_size:,.0f} episodes for the fitted estimate"
         if SAMPLED in self.estimates:
             sizes += f", and {self.effective_whole_episodes:,.0f} for importance sampling and the doubly robust one"
-            if self.effective_whole_episodes < _FEWEST_WHOLE:
+            if self.effective_whole_episodes < FEWEST_EFFECTIVE:
                 sizes += ", which is too few to trust those two"
         lines += [f"{sizes}.", self.note or "", f"Picture: {self.picture}" if self.picture else ""]
         return "\n".join([*filter(None, lines), f"Verdict: {self.verdict}. {self.reason}"])
 
 
-def _interval(estimate: Estimate, groups: np.ndarray) -> Interval:
-    from scipy import stats
-
-    errors = np.bincount(groups, estimate.influences)
-    reach = float(stats.t.isf(0.025, len(errors) - 1) * np.linalg.norm(errors))
-    return Interval(estimate.value, estimate.value - reach, estimate.value + reach)
-
-
-def _verdict(found: Assessment, difference: Interval, effective: float) -> tuple[str, str]:
+def _verdict(found: Assessment, difference: Interval) -> tuple[str, str]:
     if found.support < _LEAST_SUPPORT:
         return CANNOT_TELL, (
             f"In about {1 - found.support:.0%} of its decisions the policy takes an action that the log never tried "
@@ -86,8 +79,11 @@ def _verdict(found: Assessment, difference: Interval, effective: float) -> tuple
         )
     if not found.converged:
         return CANNOT_TELL, "The fit of the policy's values did not converge."
-    if effective < _FEWEST_EFFECTIVE or math.isnan(difference.low):
-        return CANNOT_TELL, f"The estimate rests on the equal of only {effective:.0f} episodes. Log more."
+    if math.isnan(difference.low):
+        return CANNOT_TELL, (
+            "No interval can be given: that takes two episodes or more, several rows in which the log does as the "
+            "policy would, and rewards that differ. Log more."
+        )
     if difference.low > 0:
         return BETTER, f"The policy earns {difference.low:.3g} to {difference.high:.3g} more an episode than the log's."
     if difference.high < 0:
@@ -123,16 +119,11 @@ def evaluate_offline(
     state = learner_of(agent).state
     data = recoded(as_transitions(data, state.schema, table_options), state.schema, state.values.reader.space)
     found = assess(state, data)
-    estimates = {name: _interval(estimate, found.groups) for name, estimate in found.estimates.items()}
-    whole_episodes = effective_size(found.episode_weights)
-    if whole_episodes < _FEWEST_WHOLE:  # a few episodes carry all the weight, and hide how wrong they may be
-        estimates |= {
-            name: Interval(estimates[name].mean, math.nan, math.nan) for name in (SAMPLED, ROBUST) if name in estimates
-        }
-    ours, theirs = found.estimates[FITTED], found.estimates[LOGGED]
-    difference = _interval(Estimate(ours.value - theirs.value, ours.influences - theirs.influences), found.groups)
-    effective = effective_size(np.bincount(found.groups, found.weights))
-    verdict, reason = _verdict(found, difference, effective)
+    estimates, difference = (
+        {name: Interval(*span) for name, span in found.estimates.items()},
+        Interval(*found.difference),
+    )
+    verdict, reason = _verdict(found, difference)
     if picture is not None:
         from gq_agent.reporting.policy_against_log import draw
 
@@ -142,13 +133,13 @@ def evaluate_offline(
     return OfflineReport(
         estimates,
         difference,
-        effective,
-        whole_episodes,
-        len(found.episode_weights),
+        found.effective_episodes,
+        found.effective_whole_episodes,
+        found.episodes,
         found.support,
         verdict,
         reason,
-        found.note,
+        " ".join(filter(None, [found.note, *data.notes])) or None,
         None if picture is None else str(picture),
     )
 

@@ -186,7 +186,8 @@ def _learning_offline(
             options = {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
             record["env_options"] = options | {"max_episode_steps": spec.max_episode_steps or -1}
             record["env_has_wrappers"] = bool(spec.additional_wrappers)
-    learner_of(agent).adopt_spaces(data)
+    data = learner_of(agent).adopt_spaces(data)
+    record["notes"] = list(data.notes)
     record["steps"] = agent.num_timesteps + len(data) * (epochs or data.default_epochs)
     label = Path(record["dataset"]).stem if names_a_table(record["dataset"]) else record["dataset"] or "data"
     return safe_name(label), lambda **options: agent.learn_offline(data, epochs, **options)
@@ -255,7 +256,7 @@ def _learn(
         "steps_per_second": ends["time/fps"][1] if agent.num_timesteps > first_step and "time/fps" in ends else None,
         "first": {tag: pair[0] for tag, pair in ends.items()},
         "last": {tag: pair[1] for tag, pair in ends.items()},
-        "coverage": state.coverage and state.coverage.report and state.coverage.report._asdict(),
+        "coverage": state.caution and state.caution.report._asdict(),
         "table": state.schema and state.schema.to_json(),
         "fit": state.fit._asdict() if state.fit and record.get("dataset", False) is not False else None,
     }

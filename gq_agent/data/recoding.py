@@ -1,23 +1,27 @@
 """One table's transitions in another's terms. Two files of one log need not hold the same categories."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 from gymnasium import spaces
 
 from gq_agent.data.transitions import Transitions
-from gq_agent.spaces.schema import Codes, Schema, find_column
+from gq_agent.spaces.cells import find_column
+from gq_agent.spaces.schema import Codes, Kind, Schema
 from gq_agent.support import checks
 
 
 def _as_plain_numbers(data: Transitions, own: Schema, space: spaces.Space) -> Transitions:
-    if any(column.is_text for column in (*own.columns, own.action)):
+    if any(column.kind is Kind.TEXT for column in (*own.columns, own.action)):
         raise ValueError(
             f"This agent reads {checks.brief(space)}, and knows no labels. Use a new agent for this table."
         )
 
     def decoded(codes: Codes) -> np.ndarray:
-        values = np.column_stack([column.decode(each) for column, each in zip(own.columns, codes, strict=True)])
+        assert data.row_numbers is not None
+        cells = [column.cells(each, data.row_numbers) for column, each in zip(own.columns, codes, strict=False)]
+        values = np.column_stack([each.all_numbers() for each in cells] or codes)
         return values[:, 0] if space.shape == () and len(codes) == 1 else values
 
     before, after = (decoded(side) for side in (data.observations, data.next_observations))
@@ -31,6 +35,8 @@ def _as_plain_numbers(data: Transitions, own: Schema, space: spaces.Space) -> Tr
         data.terminated,
         data.truncated,
         action_probabilities=data.action_probabilities,
+        durations=data.durations,
+        notes=data.notes,
     )
 
 
@@ -42,27 +48,32 @@ def recoded(data: Transitions, schema: Schema | None, space: spaces.Space) -> Tr
             raise ValueError("This model was fitted to a table, so its data must come from Transitions.from_table")
         return data
     if schema is None:
+        if own.gates:
+            raise ValueError("This agent was not fitted to a table, so it cannot honour allowed=. Use a new agent.")
         return _as_plain_numbers(data, own, space)
     if (own.columns, own.action) == (schema.columns, schema.action):
         return data
-    places = [find_column(column.name, [each.name for each in own.columns]) for column in schema.columns]
-    before, after = (
-        tuple(
-            column.encode(own.columns[at].cells(side[at], rows))
-            for column, at in zip(schema.columns, places, strict=True)
+    names = list(dict.fromkeys(column.name for column in own.columns))
+    firsts = {column.name: at for at, column in reversed(list(enumerate(own.columns)))}  # a time's parts come after it
+    before, after, notes = [], [], []
+    for column in schema.columns:
+        at = firsts[names[find_column(column.name, names)]]
+        cells, next_cells = (
+            own.columns[at].cells(side[at], rows) for side in (data.observations, data.next_observations)
         )
-        for side in (data.observations, data.next_observations)
-    )
-    taken = own.action.cells(data.actions, rows)
-    actions = schema.action.encode(taken)
-    if not schema.action.is_text:  # no action stands in for another
-        taken.refuse(schema.action.decode(actions) != taken.numbers(), "an action that the model has never seen")
+        before.append(column.encode(cells))
+        after.append(column.encode(next_cells))
+        if note := column.unknown(cells, before[-1]):
+            warnings.warn(note, stacklevel=3)
+            notes.append(note)
+    one_state = (np.zeros(len(data)),)
     return dataclasses.replace(
         data,
-        observations=before,
-        actions=actions,
-        next_observations=after,
+        observations=tuple(before) or one_state,
+        actions=schema.encode_actions(own.action.cells(data.actions, rows)),
+        next_observations=tuple(after) or one_state,
         schema=schema,
         observation_space=schema.space,
         action_space=schema.action.space,
+        notes=(*data.notes, *notes),
     )

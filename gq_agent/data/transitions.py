@@ -11,9 +11,11 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from gq_agent.data.table_files import Frame, names_a_table
-from gq_agent.data.tables import TableOptions, read_table
+from gq_agent.data.table_options import TableOptions
+from gq_agent.data.tables import read_table
 from gq_agent.spaces.batches import map_leaves
-from gq_agent.spaces.schema import Schema
+from gq_agent.spaces.cells import as_text
+from gq_agent.spaces.schema import Kind, Label, Schema
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Observation, Options, PathLike
 
@@ -28,6 +30,7 @@ _COLUMNS = (
     "truncated",
     "action_probabilities",
     "row_numbers",
+    "durations",
 )
 SHARED_ARRAY = (
     "the observation and the next observation are one array, which the environment changes in place. "
@@ -163,6 +166,8 @@ class Transitions:
     action_probabilities: np.ndarray | None = None  # with which the logging policy took each action
     schema: Schema | None = None  # the columns and labels of the table that it came from
     row_numbers: np.ndarray | None = None  # in that table
+    durations: np.ndarray | None = None  # until the next decision, in the unit of time that γ is for
+    notes: tuple[str, ...] = ()  # on rows of a table that were not simply transitions
 
     def __post_init__(self) -> None:
         shape = np.shape(self.actions)
@@ -185,6 +190,9 @@ class Transitions:
             self.action_probabilities = chances = _column("action_probabilities", self.action_probabilities, length)
             if not np.all((chances > 0) & (chances <= 1)):
                 raise ValueError("action_probabilities must be above 0, and at most 1")
+        if self.durations is not None:
+            self.durations = checks.floats("durations", _column("durations", self.durations, length))
+            checks.number("The least of durations", self.durations.min())
         if _shares_arrays(self.observations, self.next_observations):
             raise ValueError(f"In these transitions, {SHARED_ARRAY}")
         after = _filled_in(self.observations, self.next_observations, self.terminated)
@@ -220,6 +228,8 @@ class Transitions:
 
     def some_observations(self, count: int = _SAMPLE_SIZE) -> list[Observation]:
         chosen = np.random.default_rng(0).choice(len(self), min(count, len(self)), replace=False)
+        if self.schema:
+            return list(map(tuple, self.schema.filled(np.column_stack([each[chosen] for each in self.observations]))))
         return [map_leaves(lambda values, at=at: values[at], self.observations) for at in chosen]
 
     def part(self, chosen: np.ndarray) -> Transitions:
@@ -235,7 +245,7 @@ class Transitions:
     def from_table(
         cls,
         source: PathLike | Frame,
-        observation: str | Sequence[str],
+        observation: str | Sequence[str] | None,
         action: str,
         reward: str,
         next_observation: str | Sequence[str] | None = None,
@@ -248,24 +258,31 @@ class Transitions:
         categories: str | Sequence[str] | None = None,
         decimal: str = ".",
         encoding: str = "utf-8",
+        duration: str | float | None = None,
+        allowed: Mapping[Label, str] | None = None,
     ) -> Transitions:
         """From a table with a row for each decision. An agent that learns from it keeps its columns and labels.
 
         Args:
-            source: A pandas or Polars frame, or the path of a CSV or Parquet file.
-            observation: The columns that were known when deciding: numbers, codes, flags or text.
+            source: A pandas or Polars frame, an Arrow table, or the path of a CSV file or a Parquet file or folder.
+            observation: The columns that were known when deciding: numbers, codes, flags, text or times.
+                There may be none.
             action: The column of what was done, as any labels.
             reward: The column of what that earned.
             next_observation: The same columns one step later. Without them, rows follow each other in an episode.
-            episode: The column that says which rows belong together, such as a customer's id.
+            episode: The column that says which rows belong together, such as a customer's id. With none, and
+                ends="terminated", each row is one decision.
             step: A column of numbers or times that orders an episode's rows. By default, the table's order.
             terminated: A column that is true where nothing more was to be earned. Other last rows are cut short.
             truncated: A column that is true where an episode was cut short.
             action_probability: The column of the probability with which each action was taken.
             ends: What an episode's last row is, where no column says: "terminated" or "truncated".
-            categories: Columns of numbers that are codes. Whole numbers with at most 12 values are, anyway.
+            categories: Columns that hold labels, though they may look like numbers or times.
             decimal: "," for a CSV file with decimal commas.
-            encoding: That of a CSV file: "utf-8", "utf-16" or "latin-1".
+            encoding: That of a CSV file, such as "utf-16" or "cp1252".
+            duration: The column of the time until the next decision; γ is then for one unit of it. The `step` column
+                stands for its own gaps, with times in days. A number holds for every row.
+            allowed: For each action that is not always allowed, the column of flags that says when it is.
         """
         options = TableOptions(
             _names(observation),
@@ -281,6 +298,8 @@ class Transitions:
             _names(categories),
             decimal,
             encoding,
+            duration,
+            {as_text(label): name for label, name in (allowed or {}).items()},
         )
         table = read_table(source, options)
         return cls(**table._asdict(), observation_space=table.schema.space, action_space=table.schema.action.space)
@@ -320,7 +339,12 @@ def as_transitions(data: object, like: Schema | None, table_options: Options) ->
                 f"{next(iter(table_options))} names a part of a table, but the data is no CSV or Parquet file"
             )
         return data if isinstance(data, Transitions) else Transitions.from_minari(data)
-    options = (like.options if like else {}) | table_options
-    if missing := [name for name in ("observation", "action", "reward") if name not in options]:
+    options: Options = {"observation": None} | (like.options if like else {}) | table_options
+    if missing := [name for name in ("action", "reward") if name not in options]:
         raise ValueError(f"Name the table's columns: {', '.join(f'--{name}' for name in missing)}")
+    if like and not table_options.keys() & {"observation", "categories"}:  # its labels may all look like numbers here
+        options["categories"] = [
+            *options["categories"],
+            *(each.name for each in like.columns if each.kind is Kind.TEXT),
+        ]
     return Transitions.from_table(data, **options)

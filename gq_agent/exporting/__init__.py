@@ -17,5 +17,6 @@ def export(state: AgentState, path: Path) -> Path:
         raise ValueError("These features are a Python function, which no exported file can hold")
     if state.normalized:
         raise ValueError("The model reads observations through VecNormalize, whose statistics it does not hold")
+    state.require_learning()
     _WRITERS[path.suffix.lower()](state, path)
     return path

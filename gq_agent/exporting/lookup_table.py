@@ -35,7 +35,8 @@ def write_csv(state: AgentState, path: Path) -> None:
         if schema
         else list(map(Column, _names("state", len(codes)) + _names("action", len(actions))))
     )
-    numbers = [*(codes + reader.origin[:, None].astype(np.int64)), *actions]
+    states = (codes + reader.origin[:, None].astype(np.int64))[: len(columns) - len(actions)]  # a table may have none
+    numbers = [*states, *actions]
     cells = [map(inert, column.decode(each).tolist()) for column, each in zip(columns, numbers, strict=True)]
     with replacing(path, text=True) as file:
         writer = csv.writer(file)

@@ -53,7 +53,7 @@ def network_wins(observed: Observed) -> bool:
         return False
     columns = Reader(observed.space).columns
     fits = len(columns.low) + (columns.high[columns.discrete] + 1).sum() <= limits.NETWORK_INPUTS
-    return bool(fits) and isinstance(automatic(columns, logged=False), SubsetTiles)
+    return bool(fits) and isinstance(automatic(columns), SubsetTiles)
 
 
 def network_basis(network: Network, observed: Observed, actions: Actions) -> tuple[Basis, Actions]:
@@ -83,7 +83,7 @@ def choose_features(
         reader, encoder = _reading(features, observed, 1)
         return Basis(reader, StateEncoder(encoder, sum(heads)), heads)
     if features is None and not isinstance(observed.space, FeatureSpace):
-        features = automatic(Reader(observed.space).columns, observed.logged)
+        features = automatic(Reader(observed.space).columns)
         shares = features.shares or len(heads) > 1
     else:
         shares = isinstance(features, FeatureMap) and features.shares
@@ -136,7 +136,7 @@ def _from_map(feature_map: FeatureMap | None, reader: Reader, observed: Observed
         observations = None if observed.normalized else observed.sample()
         return None if observations is None else finite_rows(reader, observations)
 
-    return (feature_map or automatic(columns, observed.logged)).encoder(columns, n_actions, sample)
+    return (feature_map or automatic(columns)).encoder(columns, n_actions, sample)
 
 
 def finite_rows(reader: Reader, observations: Observation) -> np.ndarray:

@@ -166,12 +166,12 @@ class Objects(FeatureMap):
         return encoder
 
 
-def automatic(columns: Columns, logged: bool) -> FeatureMap:
-    """The default. A fit to `logged` data chooses among plain tilings, where they can be had."""
+def automatic(columns: Columns) -> FeatureMap:
+    """The default."""
     n_columns = len(columns.low)
     if columns.discrete.all() and (n_columns == 1 or _n_joint_states(columns) <= ONE_HOT_STATES):
         return OneHot()
     if columns.grid:
         return Objects()
     narrow = (~columns.discrete).sum() <= FULL_GRID_COLUMNS and n_columns <= _NARROW_COLUMNS
-    return Tiles() if narrow or (logged and n_columns <= limits.TILED_VALUES) else SubsetTiles()
+    return Tiles() if narrow else SubsetTiles()

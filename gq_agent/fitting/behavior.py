@@ -1,42 +1,43 @@
 """Learning what the log did: the probability of each action, as a function of the observation."""
 
-import dataclasses
+import itertools
 
 import numpy as np
 
-from gq_agent.data.coverage import RAREST, BehaviorModel
-from gq_agent.data.experience import Experience
-from gq_agent.features.basis import Basis
-from gq_agent.fitting.capacity import Chooser, candidates
-from gq_agent.fitting.regression import Regression
+from gq_agent.fitting.choosing import Chooser, Task
+from gq_agent.fitting.regressor import Fitted
+from gq_agent.fitting.stages import LayerFit, Leaves, Stage, forest_values
+from gq_agent.fitting.tally import Tally
 
-_LEVELS = 1_024
-_ENOUGH_TRIES, _ENOUGH_CHANCE, _MOST_DOUBT = 400, 0.06, 30.0
-
-
-def _rarities(probabilities: np.ndarray, n_choices: int) -> np.ndarray:
-    """A standard error grows as 1 / √p. But where a log seldom strays from its usual action, the fit's bias matters
-    more, which no standard error shows. Then every unusual action is doubted further.
-    """
-    rarest = max(float(np.median(probabilities.min(axis=1))), RAREST)
-    doubt = (_ENOUGH_TRIES / (len(probabilities) * rarest)) ** 2 + (_ENOUGH_CHANCE * 3 / n_choices / rarest) ** 2
-    chances = np.maximum(np.linspace(0, 1, _LEVELS + 1) ** 2, RAREST)
-    unusual = np.maximum(1 - chances / 0.5, 0.0) * max(1 - 2 * n_choices * rarest, 0.0)
-    return (1 + unusual * min(doubt, _MOST_DOUBT)) / np.sqrt(chances)
+_LEAVES, _TREE_RATE = 6, 0.4  # habits often have sharp edges
+_TRIALS, _FEWEST_ROWS = 60_000, 5_000  # the sample that chooses the stages: rows × actions, and rows
 
 
-def fit_behavior(grid: Basis, experience: Experience) -> BehaviorModel:
-    """Regress on whether each action was taken. `grid` reads `experience`'s rows, and is the finest that is tried."""
-    n_actions, of_state = grid.layout.n_actions, grid.of_state()
-    taken = np.zeros((len(experience), n_actions))
-    np.put_along_axis(taken, experience.choices, 1.0, axis=1)
-    states = dataclasses.replace(experience, choices=np.zeros((len(experience), 1), np.int64))
-    basis, ridges, _ = Chooser(candidates(of_state), states).choose(taken)
-    regression = Regression(basis, states.rows, states.choices)
-    by_action = [regression.fit(np.bincount(regression.pairs, column), ridges) for column in taken.T]
-    encoder = basis.encoder.with_arguments(n_actions)
-    weights = np.zeros(encoder.n_weights)
-    encoder.by_feature(weights)[:] = np.column_stack(by_action)  # type: ignore[index]
-    fitted = Basis(grid.reader, encoder, grid.heads)
-    ever_taken = fitted.values(states.rows, weights)[:, taken.any(axis=0)]
-    return BehaviorModel(fitted, weights, _rarities(ever_taken, max(grid.heads)))
+def _taken(tally: Tally, action: int) -> np.ndarray:
+    """How often, in each state."""
+    pairs = tally.pairs_by_action[action]
+    return np.bincount(tally.pair_states[pairs], tally.counts[pairs], tally.n_states)
+
+
+def fit_behavior(tally: Tally, total: float = 1.0) -> Fitted:
+    """Each action's probability, times `total`. It is a regression on whether it was taken, and may stray below 0."""
+    chooser = Chooser(tally, most_rows=max(_TRIALS // tally.n_actions, _FEWEST_ROWS))
+    places, choices = np.arange(len(chooser.sample)), tally.experience.choices[chooser.sample]
+    tasks = [Task(places, (choices == action).any(axis=1)) for action in range(tally.n_actions)]
+    layers = chooser.choose(tasks, _LEAVES, _TREE_RATE).layers
+    leaves, states, visits = Leaves(tally), np.arange(tally.n_states), tally.state_sums(tally.counts)
+    found = np.zeros((tally.n_actions, tally.n_states))
+    steps = [
+        LayerFit(layer, leaves, states, visits).fit(total * _taken(tally, action), found[action])
+        for action, layer in enumerate(layers)
+    ]
+    return Fitted(found.T, lambda: forest_values(tally, list(zip(layers, steps, itertools.count()))))
+
+
+def count_actions(tally: Tally, table: Stage) -> Fitted:
+    """How often each action was taken in each state, where `table` has a leaf for each."""
+    leaves = Leaves(tally).of(table.tree)
+    counts = np.array([_taken(tally, action) for action in range(tally.n_actions)])
+    by_leaf = [np.bincount(leaves, each, table.tree.n_leaves) for each in counts]
+    parts = [([table], [each], action) for action, each in enumerate(by_leaf)]
+    return Fitted(np.array(by_leaf).T[leaves], lambda: forest_values(tally, parts))

@@ -1,92 +1,53 @@
 """From logged experience to values, with nothing to tune."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.data.experience import Experience
-from gq_agent.features.basis import Basis
-from gq_agent.fitting.capacity import Choice, Chooser, taken_values
-from gq_agent.fitting.iteration import Bellman, Solution
-from gq_agent.fitting.regression import Regression, Ridges
-from gq_agent.policies import Policy
+from gq_agent.fitting.by_step import explained_by_step
+from gq_agent.fitting.iteration import Backup, Bellman, Effort, Solution
+from gq_agent.fitting.regressor import Family, Regressor
 
-_ROUNDS = 5
-_TRIES_TO_JUDGE = 10
-_ROUGH, _FINE, _EXACT = 1e-2, 1e-3, 1e-8  # accuracies: while choosing, at the end, and for a table
-STANDARD_ERRORS = 0.7  # by which a rarer action must seem better
-_LEAST_NOISE = 1e-3  # as a share of the largest target: features always miss something
+_ROUNDS = 4
+_SETTLED = 0.2  # targets that have changed by less than this share of their noise lead to the same choice
+_FIRST, _ROUGH, _FINE = Effort(0.3, 2), Effort(0.3, 2), Effort(0.03, 6)
+_EXACT = Effort(1e-8, math.inf, 20_000)  # for a table
+_LEAST_NOISE = 1e-6  # as a share of the largest target, so that ties go the log's way
 
 
-class Fitted(NamedTuple):
-    basis: Basis
-    ridges: Ridges | None  # None for a table
+class Outcome(NamedTuple):
+    regressor: Regressor
     solution: Solution
-    caution: float  # see `BehaviorModel`
+    noise: float  # about the error of one target
+    offsets: np.ndarray  # see `explained_by_step`
+
+    def refined(self, bellman: Bellman, backup: Backup) -> Outcome:
+        earlier, effort = self.solution, _EXACT if self.regressor.exact else _FINE
+        solution = bellman.solve(self.regressor, backup, self.offsets, earlier.state_values, effort)
+        return self._replace(solution=solution._replace(iterations=earlier.iterations + solution.iterations))
 
 
-def is_table(features: Sequence[Basis]) -> bool:
-    """Whether there is nothing to choose, and the fit simply solves the logged transitions as a model."""
-    return len(features) == 1 and features[0].encoder.aggregating and len(features[0].heads) == 1
+def fit_values(bellman: Bellman, family: Family, backup_for: Callable[[Regressor, float], Backup]) -> Outcome:
+    """Alternate between choosing what best predicts the Bellman targets, and solving roughly for the values with it.
 
-
-def fit_values(
-    features: Sequence[Basis],
-    experience: Experience,
-    restricted: Callable[[Basis], Experience],
-    target: Policy | np.ndarray,
-    gamma: float,
-    prior: np.ndarray | None = None,
-    rarity: np.ndarray | None = None,
-) -> Fitted:
-    """Alternate between choosing what best predicts the Bellman targets, and solving for the values with it.
-
-    `features` are the candidates, simplest first. `restricted` gives the experience with the masks that go with one
-    of them. `prior` holds weights already learnt, if there is only one candidate. `rarity` is that of each action
-    in each next state.
+    `backup_for` takes a regressor and the noise of its targets.
     """
-    operators: dict[int, Bellman] = {}
-
-    def solved(choice: Choice, start: np.ndarray | None, accuracy: float) -> Solution:
-        basis = choice.basis
-        if id(basis) not in operators:
-            regression = Regression(basis, experience.rows, experience.choices)
-            operators[id(basis)] = Bellman(regression, restricted(basis), target, gamma, rarity)
-        operator = operators[id(basis)]
-        centre = np.zeros(basis.encoder.n_weights) if prior is None else prior
-        if rarity is not None:
-            variance = choice.error * operator.regression.degrees_of_freedom(choice.ridges) / len(experience)
-            operator.caution = STANDARD_ERRORS * math.sqrt(variance)
-        return operator.solve(choice.ridges, centre, centre if start is None else start, accuracy)
-
-    choice = Choice(features[0], Ridges(10.0, 100.0), float(experience.rewards.var()))
-    if is_table(features):
-        # The values are those of the logged model. Only the policy is cautious.
-        solution = solved(choice._replace(error=0.0), None, _EXACT)
-        operator = operators[id(choice.basis)]
-        errors = operator.targets(solution.theta) - taken_values(choice.basis, experience, solution.theta)
-        n_pairs, n_actions = len(operator.regression.counts), choice.basis.layout.n_actions
-        variance = errors @ errors / max(len(errors) - n_pairs, 1) * n_pairs / n_actions / len(errors)
-        judged = len(errors) >= _TRIES_TO_JUDGE * n_pairs  # else chance alone decides which actions look usual
-        return Fitted(features[0], None, solution, STANDARD_ERRORS * math.sqrt(variance) if judged else 0.0)
-
-    chooser = Chooser(features, experience)
-    known = 0.0 if prior is None else taken_values(features[0], experience, prior)
-    choice = choice._replace(basis=chooser.richest)
-    solution, iterations, tried = solved(choice, None, _ROUGH), 0, set()
+    steps = bellman.tally.experience.steps
+    values, offsets, iterations = bellman.level(), np.zeros(len(steps)), 0
+    if bellman.discounts.any():
+        regressor = family.first()
+        solution = bellman.solve(regressor, backup_for(regressor, 0.0), offsets, values, _FIRST)
+        values, iterations = solution.state_values, solution.iterations
+        offsets = explained_by_step(solution.errors, steps)
     for _ in range(_ROUNDS):
-        iterations += solution.iterations
-        tried.add((id(choice.basis), choice.ridges))
-        targets = operators[id(choice.basis)].targets(solution.theta)
-        earlier, choice = choice, chooser.choose(targets - known)
-        choice = choice._replace(error=max(choice.error, (_LEAST_NOISE * np.abs(targets).max()) ** 2))
-        start = solution.theta if choice.basis is earlier.basis else None
-        if (id(choice.basis), choice.ridges) in tried:
+        targets = bellman.targets(values) - offsets
+        regressor, error = family.choose(targets - bellman.known_taken)
+        noise = max(math.sqrt(error), _LEAST_NOISE * np.abs(targets).max())
+        solution = bellman.solve(regressor, backup_for(regressor, noise), offsets, values, _ROUGH)
+        values, iterations = solution.state_values, iterations + solution.iterations
+        offsets = explained_by_step(solution.errors, steps)
+        if np.var(bellman.targets(values) - offsets - targets) <= _SETTLED * noise**2:
             break
-        solution = solved(choice, start, _ROUGH)
-        start = solution.theta
-    solution = solved(choice, start, _EXACT if choice.basis.encoder.aggregating else _FINE)
-    solution = solution._replace(iterations=iterations + solution.iterations)
-    return Fitted(choice.basis, choice.ridges, solution, operators[id(choice.basis)].caution)
+    return Outcome(regressor, solution._replace(iterations=iterations), noise, offsets)

@@ -1,4 +1,4 @@
-"""Ridge regression of one number for each transition onto φ(s,a).
+"""Ridge regression onto features that were given.
 
 Where each action has its own weights, the fit has three layers: the overall mean, then a function of the state
 that all actions share, then what each action adds. Each of the last two has its own ridge, so noisy data shrinks
@@ -14,10 +14,15 @@ from scipy import linalg, sparse
 from scipy.sparse import linalg as sparse_linalg
 
 from gq_agent.features.basis import Basis
+from gq_agent.fitting.choosing import split
+from gq_agent.fitting.regressor import Fitted, Regressor
+from gq_agent.fitting.tally import Tally, places_by_action
 from gq_agent.support.aliases import Matrix
+from gq_agent.values import LinearValues
 
 _DIRECT_FEATURES = 3_000
-_PROBES = 4
+_LADDER = [10.0**power for power in range(-2, 8)]
+_CHEAP_FEATURES = 1_000
 _CHUNK_ENTRIES = 4_000_000
 type Solver = Callable[[np.ndarray], np.ndarray]
 
@@ -27,16 +32,6 @@ class Ridges(NamedTuple):
 
     shared: float
     by_action: float
-
-
-def distinct(basis: Basis, rows: np.ndarray, *extras: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """One row's number for each set of rows with the same features and `extras`; and the set that each row is in."""
-    rng = np.random.default_rng(0)
-    keys = np.zeros(len(rows))
-    for columns in (basis.values(rows, rng.random(basis.encoder.n_weights)), *extras):
-        for column in () if columns is None else columns.T:
-            keys += rng.random() * column
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 def _gram(basis: Basis, rows: np.ndarray, choices: np.ndarray, counts: np.ndarray) -> Matrix:
@@ -83,41 +78,30 @@ def _solver(gram: Matrix, ridge: float) -> Solver:
     return solve
 
 
-class Regression:
-    """Transitions that have the same φ(s,a) are taken together, as one *pair*. `pairs` says which each is in."""
+class _System:
+    """The normal equations, for `counts` transitions with each of these rows and choices."""
 
-    def __init__(self, basis: Basis, rows: np.ndarray, choices: np.ndarray) -> None:
+    def __init__(self, basis: Basis, rows: np.ndarray, choices: np.ndarray, counts: np.ndarray) -> None:
         self.basis, encoder = basis, basis.encoder
-        firsts, self.pairs = distinct(basis, rows, choices)
-        self._rows, self._choices, self.counts = rows[firsts], choices[firsts], np.bincount(self.pairs).astype(float)
-        self.exact = encoder.aggregating and len(basis.heads) == 1  # each weight is simply a mean
-        self._layered = not self.exact and encoder.by_feature(np.empty(encoder.n_weights)) is not None
+        self._rows, self._choices, self._n_rows = rows, choices, counts.sum()
+        self._layered = encoder.by_feature(np.empty(encoder.n_weights)) is not None
         self._flat = encoder.flat(1.0) if self._layered else None
-        self._totals = basis.weighted_sum(self._rows, self._choices, self.counts)
+        self._totals = basis.weighted_sum(rows, choices, counts)
         if self._layered:
-            of_state = basis.of_state()
-            taking = [np.flatnonzero((self._choices == choice).any(axis=1)) for choice in range(sum(basis.heads))]
-            self._grams = [_gram(of_state, self._rows[each], 0 * each, self.counts[each]) for each in taking]
+            of_state, taking = basis.of_state(), places_by_action(choices, sum(basis.heads))
+            self._grams = [_gram(of_state, rows[each], 0 * each, counts[each]) for each in taking]
         else:
-            self._grams = [_gram(basis, self._rows, self._choices, self.counts)]
+            self._grams = [_gram(basis, rows, choices, counts)]
         self.n_features = max(np.count_nonzero(gram.diagonal()) for gram in self._grams)  # that an action has in use
         # Ridges are scaled by the mean square of an active feature.
-        self._unit = (
-            sum(gram.trace() for gram in self._grams) / (len(rows) * len(basis.heads) * basis.layout.n_active) or 1.0
-        )
+        n_entries = self._n_rows * len(basis.heads) * basis.layout.n_active
+        self._unit = sum(gram.trace() for gram in self._grams) / n_entries or 1.0
         self._last_shared: tuple[float, Solver] | None = None
         self._last_by_action: tuple[float, list[Solver]] | None = None
 
-    def values(self, theta: np.ndarray) -> np.ndarray:
-        """θ·φ, for each pair."""
-        return np.take_along_axis(self.basis.values(self._rows, theta), self._choices, axis=1).mean(axis=1)
-
     def _by_action(self, ridge: float) -> list[Solver]:
         if not self._last_by_action or self._last_by_action[0] != ridge:
-            self._last_by_action = (
-                ridge,
-                [_solver(gram, 0.0 if self.exact else ridge * self._unit) for gram in self._grams],
-            )
+            self._last_by_action = ridge, [_solver(gram, ridge * self._unit) for gram in self._grams]
         return self._last_by_action[1]
 
     def _shared(self, ridge: float) -> Solver:
@@ -125,24 +109,13 @@ class Regression:
             self._last_shared = ridge, _solver(sum(self._grams[: self.basis.heads[0]]), ridge * self._unit)
         return self._last_shared[1]
 
-    def degrees_of_freedom(self, ridges: Ridges) -> float:
-        """How many numbers the fit is free to choose for each action, by Hutchinson's estimate of a trace."""
-        rng, total = np.random.default_rng(0), 0.0
-        for gram, solve in zip(self._grams, self._by_action(ridges.by_action), strict=True):
-            for probe in rng.choice([-1.0, 1.0], (_PROBES, gram.shape[0])):
-                total += probe @ solve(gram @ probe) / _PROBES
-        return max(total / sum(self.basis.heads), 1.0)
-
-    def fit(self, sums: np.ndarray, ridges: Ridges) -> np.ndarray:
-        """θ, from the sum of the targets of each pair."""
-        return self.fit_moments(self.basis.weighted_sum(self._rows, self._choices, sums), sums.sum(), ridges)
-
-    def fit_moments(self, moments: np.ndarray, total: float, ridges: Ridges) -> np.ndarray:
-        """θ, from Σ target · φ and Σ target."""
+    def solve(self, sums: np.ndarray, ridges: Ridges) -> np.ndarray:
+        """θ, from the sum of the targets of each row."""
         basis, encoder = self.basis, self.basis.encoder
+        moments = basis.weighted_sum(self._rows, self._choices, sums)
         if not self._layered:
             return self._by_action(ridges.by_action)[0](moments / len(basis.heads))
-        mean = 0.0 if self._flat is None else total / self.counts.sum()
+        mean = 0.0 if self._flat is None else sums.sum() / self._n_rows
         by_action, theta = encoder.by_feature(moments - mean * self._totals), np.zeros(encoder.n_weights)
         weights = encoder.by_feature(theta)
         assert by_action is not None
@@ -151,3 +124,58 @@ class Regression:
         for action, (gram, solve) in enumerate(zip(self._grams, self._by_action(ridges.by_action), strict=True)):
             weights[:, action] = shared + len(basis.heads) * solve(by_action[:, action] - gram @ shared)
         return theta if self._flat is None else theta + mean * self._flat
+
+
+class _Ridge(Regressor):
+    exact = False
+    description = "the given features"
+
+    def __init__(self, system: _System, ridges: Ridges, state_rows: np.ndarray) -> None:
+        self._system, self._state_rows = system, state_rows
+        self.ridges: Ridges = ridges
+
+    def fit(self, sums: np.ndarray) -> Fitted:
+        values = LinearValues(self._system.basis, self._system.solve(sums, self.ridges))
+        return Fitted(values.action_values(self._state_rows), lambda: values)
+
+
+class RidgeFamily:
+    """Regressions onto `basis`, whose two ridges are chosen by episodes that are held out.
+
+    `visits` are the tally's, as `basis` reads them.
+    """
+
+    def __init__(self, basis: Basis, tally: Tally, visits: np.ndarray) -> None:
+        self._tally, self._state_rows, self._rungs = tally, visits[tally.firsts], (3, 4)
+        self._training, self._held = split(tally.experience)
+        rows, choices = self._state_rows[tally.pair_states], tally.pair_choices
+        self._whole = _System(basis, rows, choices, tally.counts)
+        used, self._training_pairs, counts = np.unique(tally.pairs[self._training], False, True, True)
+        self._trained = _System(basis, rows[used], choices[used], counts.astype(float))
+
+    def first(self) -> Regressor:
+        return _Ridge(self._whole, Ridges(*(_LADDER[rung] for rung in self._rungs)), self._state_rows)
+
+    def _settle(self, which: int, error: Callable[[tuple[int, ...]], float]) -> None:
+        """Move one ridge to the best rung within reach, until it stays. Large fits look less far."""
+        reach, earlier = len(_LADDER) if self._trained.n_features <= _CHEAP_FEATURES else 1, None
+        while self._rungs != earlier:
+            earlier, rung = self._rungs, self._rungs[which]
+            near = range(min(rung + reach, len(_LADDER) - 1), max(rung - reach, 0) - 1, -1)
+            self._rungs = min(
+                ((each, earlier[1]) if which == 0 else (earlier[0], each) for each in (rung, *near)), key=error
+            )
+
+    def choose(self, targets: np.ndarray) -> tuple[Regressor, float]:
+        sums = np.bincount(self._training_pairs, targets[self._training])
+        rows, choices = self._state_rows[self._tally.here[self._held]], self._tally.experience.choices[self._held]
+
+        @functools.cache
+        def error(rungs: tuple[int, ...]) -> float:
+            theta = self._trained.solve(sums, Ridges(*(_LADDER[rung] for rung in rungs)))
+            predicted = np.take_along_axis(self._trained.basis.values(rows, theta), choices, axis=1)
+            return float(np.mean((targets[self._held] - predicted.mean(axis=1)) ** 2))
+
+        self._settle(0, error)
+        self._settle(1, error)
+        return self.first(), error(self._rungs)

@@ -1,150 +1,162 @@
-"""Judging an agent's greedy policy by logged data, never on episodes that it was trained on."""
+"""Judging an agent's greedy policy by logged data. Episodes that trained it never vouch for it."""
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.data.coverage import Coverage
 from gq_agent.data.experience import Experience
 from gq_agent.data.transitions import Transitions
-from gq_agent.features.basis import Basis
 from gq_agent.features.choice import Observed
-from gq_agent.features.functions import FunctionReader
+from gq_agent.features.forest import ForestEncoder
 from gq_agent.features.network import Network, network_in
 from gq_agent.features.sharing import unshared
-from gq_agent.fitting import estimators
-from gq_agent.fitting.behavior import fit_behavior
-from gq_agent.fitting.capacity import candidates
-from gq_agent.fitting.estimators import Episodes, Estimate
+from gq_agent.fitting.appraisal import Appraisal
+from gq_agent.fitting.choosing import MOST_ROWS
+from gq_agent.fitting.estimates import Estimate, effective_size
+from gq_agent.fitting.importance import running_products, weighted_sum
+from gq_agent.fitting.tally import Observations
 from gq_agent.offline.learning import PASSES, learn_by_fit, open_passes, take_in
+from gq_agent.offline.log import Log, observations_in
+from gq_agent.spaces.batches import map_leaves
 from gq_agent.training.driver import drive
 from gq_agent.training.state import AgentState
 
 FITTED, SAMPLED, ROBUST, LOGGED = "fitted", "importance_sampling", "doubly_robust", "logged"
 _FOLDS = 3
 _ENTANGLED = 2**0.5  # each fold's noise also shapes the policies that the others judge, which may double the variance
-_CORRECTION = 0.5
 _ENOUGH_FRESH = 0.3  # of the episodes, for those alone to be scored
 _WHOLE_LOG = 0.9  # of a log's episodes match where it is the same log, since a file may lose digits
-_LEAST_ESTIMATED_CHANCE = 0.01
+
+type Span = tuple[float, float, float]  # an estimate, and the ends of its interval or NaN
 
 
 class Assessment(NamedTuple):
-    estimates: dict[str, Estimate]  # by the names above
-    groups: np.ndarray  # a number for each transition, shared by those that depend on each other
-    weights: np.ndarray  # of each transition, in the fitted estimate
-    episode_weights: np.ndarray  # the product of each episode's importance ratios
-    support: float  # the share of the policy's decisions for which the log shows its action
+    estimates: dict[str, Span]  # by the names above
+    difference: Span  # the fitted value less the log's
+    episodes: int
+    effective_episodes: float  # for the fitted estimate
+    effective_whole_episodes: float  # for importance sampling
+    support: float
     converged: bool
     note: str | None = None
 
 
-def _finest_features(state: AgentState, data: Transitions) -> Basis:
-    """The default tiles for the data, where they can read the agent's rows; else the agent's own features."""
-    grid = None
-    if not isinstance(state.values.reader, FunctionReader):
-        grid = Coverage.grid_for(state.values.reader, state.actions.heads, data.some_observations)
-    return grid or unshared(state.learning.basis)
+def _choices(state: AgentState, log: Log, chosen: np.ndarray) -> np.ndarray:
+    """What the policy does at those of the log's visits that belong to the `chosen` transitions."""
+    data, experience = log.data, log.experience
+    sides = (
+        (data.observations, experience.rows, np.flatnonzero(chosen)),
+        (data.next_observations, experience.next_rows, experience.cut[chosen[experience.cut]]),
+    )
+    return np.concatenate(
+        [
+            state.decide(map_leaves(lambda values, at=at: values[at], side), rows[at])
+            for side, rows, at in sides
+            if len(at)
+        ]
+    )
 
 
-def _second_simplest(features: list[Basis]) -> Basis:
-    return features[min(1, len(features) - 1)]
-
-
-def _logged_value(features: list[Basis], experience: Experience, gamma: float) -> Estimate:
+def _logged_value(experience: Experience, seen: Observations, gamma: float) -> Estimate:
     """The mean return. Where the log cuts an episode short, a fit of the log's own values stands for the rest."""
-    episodes = Episodes.of(experience)
-    if experience.terminated[experience.ended].all():
-        return episodes.mean(np.bincount(episodes.numbers, gamma**episodes.steps * experience.rewards))
-    of_state, nothing = [each.of_state() for each in features], 0 * experience.choices[:, :1]
-    states = dataclasses.replace(experience, choices=nothing)
-    values = estimators.fitted_values(of_state, states, nothing, nothing, gamma)
-    weights = estimators.occupancy_ratios(_second_simplest(of_state), states, np.ones(len(states)), gamma)
-    return estimators.corrected(episodes, values, weights)
+    if not len(experience.cut):
+        return Estimate.mean(np.bincount(experience.episodes, experience.discounts_so_far(gamma) * experience.rewards))
+    nothing = np.zeros((len(experience) + len(experience.cut), 1), np.int64)
+    states = dataclasses.replace(experience, choices=nothing[: len(experience)])
+    return Appraisal(states, seen, (1,), nothing, np.ones(len(experience)), gamma).estimate(nothing)
 
 
-def _assess(state: AgentState, data: Transitions, experience: Experience | None = None) -> Assessment:
-    """For data that the policy does not depend on. `experience` is that data, if it has been read already."""
-    experience = experience or Experience.read(data, state.values.reader, state.actions)
-    gamma = state.settings.gamma
-    choices = state.decide(data.observations, experience.rows)
-    next_choices = state.decide(data.next_observations, experience.next_rows)
-    finest = _finest_features(state, data)
-    features, episodes = candidates(finest), Episodes.of(experience)
-
-    chances = data.action_probabilities
-    if chances is None:
-        behavior_model = fit_behavior(finest, experience).probabilities(experience.rows)
-        chances = np.maximum(
-            np.take_along_axis(behavior_model, experience.choices, axis=1).prod(axis=1), _LEAST_ESTIMATED_CHANCE
+def _estimates(appraisal: Appraisal, choices: np.ndarray, gamma: float, has_chances: bool) -> dict[str, Estimate]:
+    estimates, experience = {FITTED: appraisal.estimate(choices)}, appraisal.experience
+    if has_chances:
+        products, so_far = running_products(experience, appraisal.ratios(choices)), experience.discounts_so_far(gamma)
+        here, later, errors = appraisal.values(choices)
+        estimates[SAMPLED] = weighted_sum(
+            experience, products, so_far * (experience.rewards + experience.ended * later)
         )
-    ratios = (choices == experience.choices).all(axis=1) / chances
-    values = estimators.fitted_values(features, experience, choices, next_choices, gamma)
-    occupancy = estimators.occupancy_ratios(_second_simplest(features).of_state(), experience, ratios, gamma)
-    # π / b has a mean of 1 wherever the log tries the policy's action, and 0 elsewhere.
-    mean_ratio = float(occupancy @ ratios / (occupancy.sum() or 1.0))
-    chance_error = float(np.linalg.norm(occupancy * (ratios - mean_ratio)) / (occupancy.sum() or 1.0))
-    weights, products = occupancy * ratios / (mean_ratio or 1.0), episodes.running_products(ratios)
+        start, rest = Estimate.mean(here[experience.starts]), weighted_sum(experience, products, so_far * errors)
+        estimates[ROBUST] = dataclasses.replace(rest, value=start.value + rest.value, errors=start.errors + rest.errors)
+    return estimates
 
-    estimates = {
-        FITTED: estimators.corrected(episodes, values, weights, _CORRECTION),
-        LOGGED: _logged_value(features, experience, gamma),
+
+def _span(estimate: Estimate, flattered: Estimate | None, lowest: float, highest: float) -> Span:
+    """A policy seems better than it is by the episodes that trained it. So such an estimate only sets the upper end."""
+    low, high = estimate.interval(_ENTANGLED if flattered else 1.0)
+    if flattered:
+        high = np.fmax(high, flattered.interval()[1]) + 0 * high
+    if lowest == highest:  # rewards that never differ say nothing of those that were not met
+        low = high = np.nan
+    return tuple(np.clip([estimate.value, low, high], lowest, highest).tolist())
+
+
+def _assess(log: Log, stand_ins: np.ndarray | None = None) -> Assessment:
+    """`stand_ins` are the choices of policies that did not learn from these episodes, if the agent's did."""
+    state, experience, chances = log.state, log.plain, log.data.action_probabilities
+    gamma, seen = state.settings.gamma, observations_in(log.data, log.reader, experience.rows)
+    own = _choices(state, log, np.ones(len(experience), bool))
+    choices = own if stand_ins is None else stand_ins
+    appraisal = Appraisal(experience, seen, state.actions.heads, choices, chances, gamma)
+    estimates, logged = (
+        _estimates(appraisal, choices, gamma, chances is not None),
+        _logged_value(experience, seen, gamma),
+    )
+    flattered = {} if stand_ins is None else _estimates(appraisal, own, gamma, chances is not None)
+    lowest, highest = experience.possible_values(gamma)
+    spans = {
+        name: _span(each, flattered.get(name), lowest, highest) for name, each in (estimates | {LOGGED: logged}).items()
     }
-    if data.action_probabilities is not None:
-        cut = ~experience.terminated & experience.ended
-        rest = np.where(cut, values.errors + values.here - experience.rewards, 0.0)  # γ V(s′), where it counts
-        estimates[SAMPLED] = estimators.weighted_sum(episodes, products, experience.rewards + rest, gamma)
-        start = episodes.mean(values.here[episodes.starts])
-        errors = estimators.weighted_sum(episodes, products, values.errors, gamma)
-        estimates[ROBUST] = Estimate(start.value + errors.value, start.influences + errors.influences)
-    support = min(mean_ratio + 2 * chance_error, 1.0)
-    return Assessment(estimates, experience.groups(), weights, products[experience.ended], support, values.converged)
+    flattered_gain = flattered[FITTED] - logged if flattered else None
+    return Assessment(
+        spans,
+        _span(estimates[FITTED] - logged, flattered_gain, lowest - highest, highest - lowest),
+        len(experience.starts),
+        float(np.nan_to_num(estimates[FITTED].effective_episodes)),
+        effective_size(running_products(experience, appraisal.ratios(choices))[experience.ended]),
+        appraisal.support(choices),
+        appraisal.converged,
+    )
 
 
 def _refitted(state: AgentState, data: Transitions) -> AgentState:
     """A new state, made as `state` was, that has learnt from `data` alone."""
-    settings, reader = state.settings, state.values.reader
+    settings, reader, encoder = state.settings, state.values.reader, unshared(state.learning.basis).encoder
     chosen = settings.values()
-    if network := network_in(state.learning.basis.encoder):
+    if network := network_in(encoder):
         chosen["features"] = Network(network.hidden)
-    elif not settings.choose_features:
-        chosen["features"] = state.values.users_code() or unshared(state.learning.basis).encoder
+    elif not (settings.choose_features or isinstance(encoder, ForestEncoder)):
+        chosen["features"] = state.values.users_code() or encoder
     observed, brought = (
         Observed(reader.space, data.some_observations, logged=True),
         {"allowed_actions": settings.allowed},
     )
     twin = AgentState.new(settings.rule, observed, state.actions, chosen, brought, state.seed)
-    log = take_in(twin, data, cautious=state.coverage is not None)
+    twin.schema = state.schema
+    log, cautious = take_in(twin, data), state.caution is not None
     epochs = state.fit.iterations if state.fit and state.fit.method == PASSES else None
-    if epochs or not learn_by_fit(twin, log, restart=True):
-        stream = open_passes(twin, log, epochs, restart=True)
+    if epochs or not learn_by_fit(log, cautious, restart=True):
+        stream = open_passes(log, cautious, epochs, restart=True)
         drive(stream, twin.learning, twin.learning.plan.end, twin.learning.plan.end, [])
     return twin
 
 
-def _cross_fitted(state: AgentState, data: Transitions, groups: np.ndarray) -> Assessment:
+def _cross_fitted(log: Log) -> Assessment:
     """Each fold of the episodes judges a policy that was learnt from the others."""
-    folds = np.random.default_rng(0).permutation(groups[-1] + 1)[groups] % _FOLDS
+    experience = log.experience
+    folds = experience.folds(_FOLDS)
     if len(np.unique(folds)) < _FOLDS:
         raise ValueError("The policy was trained on this data, which is too little to hold any out")
-    parts = [_assess(_refitted(state, data.part(folds != fold)), data.part(folds == fold)) for fold in range(_FOLDS)]
-    estimates = {
-        name: Estimate(
-            float(np.mean([part.estimates[name].value for part in parts])),
-            np.concatenate([part.estimates[name].influences for part in parts]) * _ENTANGLED / _FOLDS,
-        )
-        for name in parts[0].estimates
-    }
-    return Assessment(
-        estimates,
-        np.concatenate([part.groups * _FOLDS + fold for fold, part in enumerate(parts)]),
-        np.concatenate([part.weights for part in parts]),
-        np.concatenate([part.episode_weights for part in parts]),
-        float(np.mean([part.support for part in parts])),
-        all(part.converged for part in parts),
-        "The policy was trained on these episodes. So each third of them judged a policy that was fitted, in the same "
-        "way, to the other two thirds. With less to learn from, those are usually a little worse than this one.",
+    groups = experience.groups()
+    affordable = np.random.default_rng(1).random(groups[-1] + 1)[groups] < MOST_ROWS / len(folds) * _FOLDS / (
+        _FOLDS - 1
+    )
+    choices = np.zeros((len(experience) + len(experience.cut), len(log.state.actions.heads)), np.int64)
+    for inside in (folds == fold for fold in range(_FOLDS)):
+        twin = _refitted(log.state, log.data.part(~inside & affordable if (~inside & affordable).any() else ~inside))
+        choices[experience.by_visit(inside, inside)] = _choices(twin, log, inside)
+    return _assess(log, choices)._replace(
+        note="The policy was trained on these episodes. So each third of them judged a policy that was fitted, in the "
+        "same way, to the others. With less to learn from, those are usually a little worse than this one."
     )
 
 
@@ -160,18 +172,17 @@ def _trained_on(keys: np.ndarray, trained: np.ndarray) -> np.ndarray:
 
 
 def assess(state: AgentState, data: Transitions) -> Assessment:
-    if state.known_learning and state.known_learning.untrained:
-        raise ValueError("The agent has not learnt anything yet")
-    experience = Experience.read(data, state.values.reader, state.actions)
-    seen = _trained_on(experience.episode_keys(), state.trained_on)
+    state.require_learning()
+    log = Log(state, data)
+    seen = _trained_on(log.experience.episode_keys(), state.trained_on)
     if not seen.any():
-        return _assess(state, data, experience)
+        return _assess(log)
     if np.mean(~seen) < _ENOUGH_FRESH:
         if state.online or seen.sum() < _WHOLE_LOG * len(state.trained_on):
             raise ValueError(
                 "The agent has learnt from these episodes, and from more besides. Policies fitted to parts of them "
                 "would say nothing of its own. Judge it by episodes that it has not seen."
             )
-        return _cross_fitted(state, data, experience.groups())
+        return _cross_fitted(log)
     note = f"The policy was trained on {seen.sum():,} of these episodes, which were left out."
-    return _assess(state, data.part(~seen[Episodes.of(experience).numbers]))._replace(note=note)
+    return _assess(Log(state, data.part(~seen[log.experience.episodes])))._replace(note=note)

@@ -1,86 +1,113 @@
 """From logged data and settings to a value function. Nothing here changes an agent."""
 
-import copy
-import dataclasses
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.data.coverage import BehaviorModel, Coverage
-from gq_agent.data.experience import Experience
-from gq_agent.data.transitions import Transitions
 from gq_agent.features.basis import Basis
-from gq_agent.fitting.behavior import fit_behavior
-from gq_agent.fitting.capacity import candidates
+from gq_agent.fitting.boosting import Boosting
+from gq_agent.fitting.choosing import Chooser
+from gq_agent.fitting.evidence import Bounds, Evidence, degrees_of_freedom
 from gq_agent.fitting.fit import fit_values
+from gq_agent.fitting.iteration import Backup, Bellman
+from gq_agent.fitting.regression import RidgeFamily
+from gq_agent.fitting.regressor import Family, Regressor
+from gq_agent.fitting.tally import Tally
+from gq_agent.offline.log import Log, is_table
 from gq_agent.policies import Greedy, Policy
 from gq_agent.policies.choice import fixed_probabilities
-from gq_agent.settings import Settings
-from gq_agent.spaces.actions import Actions
+from gq_agent.policies.heads import backup_by_heads, best_by_head
 from gq_agent.training.state import FitReport
 from gq_agent.values import LinearValues
+from gq_agent.values.caution import Caution
 
 FIT = "least-squares"
-
-
-class Log(NamedTuple):
-    """Logged data, as it came and as an agent reads it."""
-
-    data: Transitions
-    experience: Experience
-    actions: Actions
-    cautious: bool  # whether to keep to the actions that it supports
-    earlier_coverage: Coverage | None
-
-    def restricted(self, basis: Basis, settings: Settings) -> tuple[Experience, Coverage | None]:
-        """The experience with the masks that go with `basis`, and the coverage that they come from."""
-        experience = self.experience
-        if self.cautious:
-            coverage = copy.deepcopy(self.earlier_coverage) or Coverage.empty(basis, self.data.some_observations)
-            coverage.behavior_model = None
-            return experience.within(coverage, self.data, basis, self.actions, settings.gamma), coverage
-        if settings.allowed is None:
-            return experience, None
-        masks = settings.allowed[basis.reader.state_numbers(experience.rows)]
-        next_masks = settings.allowed[basis.reader.state_numbers(experience.next_rows)]
-        return dataclasses.replace(experience, masks=masks, next_masks=next_masks), None
+_MORE_CAUTION = (2, 4, 8)  # where the values do not settle. The nearer a policy is to the log, the steadier its fit.
 
 
 class Fit(NamedTuple):
     values: LinearValues
     report: FitReport
     in_range: bool  # whether the values are within what the rewards allow
-    experience: Experience  # as `Log.restricted` gives these two
-    coverage: Coverage | None
+    caution: Caution | None
+    log: Log  # as those values read it
 
 
-def _logged_behavior(log: Log, basis: Basis) -> tuple[BehaviorModel | None, np.ndarray | None]:
-    """What the log did, and each action's rarity in each next state; if a grid can read the observations."""
-    data, experience = log.data, log.experience
-    coverage = Coverage.empty(basis, data.some_observations)
-    if coverage.grid is None:
-        return None, None
-    rows = coverage.rows(data.observations, basis.reader, experience.rows)
-    behavior = fit_behavior(coverage.grid, dataclasses.replace(experience, rows=rows))
-    return behavior, behavior.rarity(coverage.rows(data.next_observations, basis.reader, experience.next_rows))
+class _Backups:
+    """V̄ in each state of a tally, by the target policy, among the allowed actions and within the log's bounds."""
+
+    def __init__(self, log: Log, bellman: Bellman, cautious: bool) -> None:
+        self._tally, self._lowest, target = bellman.tally, bellman.range[0], log.state.settings.target_policy
+        if not isinstance(target, Policy):
+            observations, rows = log.data.next_observations, log.experience.next_rows
+            chances = fixed_probabilities(target, log.state.values.reader, observations, rows, self._tally.n_actions)
+            target = self._tally.at_next_states(chances, 0.0)
+        self._target, allowed = target, log.allowed(self._tally)
+        self.evidence = Evidence(self._tally, allowed, log.state.caution) if cautious else None
+        self.bounds: Bounds | None = None
+        self._penalties: np.ndarray | float = 0.0 if allowed is None else np.where(allowed, 0.0, np.inf)
+
+    def for_regressor(self, regressor: Regressor, noise: float) -> Backup:
+        if self.evidence:
+            freedom = None if regressor.exact else degrees_of_freedom(regressor, self._tally)
+            self.bounds = self.evidence.bounds(freedom, noise if isinstance(self._target, Greedy) else 0.0)
+            self._penalties = self.bounds.penalties
+        return self.lower_bound
+
+    def lower_bound(self, q: np.ndarray) -> np.ndarray:
+        """A state about which the log says nothing gets the lowest value that the rewards allow."""
+        scores, heads = q - self._penalties, self._tally.heads
+        if isinstance(self._target, Greedy) and len(heads) == 1:
+            values = best_by_head(scores, heads)[:, 0]
+        else:
+            values = backup_by_heads(self._target, scores, heads)[0]
+        return np.where(self.bounds.unknown, self._lowest, values) if self.bounds else values
 
 
-def fit(log: Log, settings: Settings, basis: Basis, prior: np.ndarray | None) -> Fit:
-    """`prior` holds weights for `basis` that were learnt before. With none, the fit may choose simpler features."""
-    target = settings.target_policy
-    if not isinstance(target, Policy):
-        observations, rows = log.data.next_observations, log.experience.next_rows
-        target = fixed_probabilities(target, basis.reader, observations, rows, log.actions.count)
-    has_parts = log.data.schema is not None or not basis.encoder.aggregating  # a table's columns may act one by one
-    choices = candidates(basis) if settings.choose_features and prior is None and has_parts else [basis]
-    behavior, rarity = _logged_behavior(log, basis) if log.cautious and isinstance(target, Greedy) else (None, None)
-    restricted = functools.cache(lambda each: log.restricted(each, settings))
-    basis, ridges, solution, caution = fit_values(
-        choices, log.experience, lambda each: restricted(each)[0], target, settings.gamma, prior, rarity
+def _in_table(values: LinearValues, basis: Basis) -> np.ndarray:
+    """The weights that give the same values, for a `basis` with one for each state and action."""
+    sizes = basis.reader.columns.high.astype(int) + 1
+    return values.action_values(np.indices(sizes, float).reshape(len(sizes), -1).T).ravel()
+
+
+def _family(log: Log, earlier: LinearValues | None, boosts: bool) -> tuple[Tally, Family]:
+    if boosts:
+        tally = log.tally()
+        return tally, Boosting(Chooser(tally, log.experience.horizon(log.state.settings.gamma)), earlier)
+    basis, visits = log.state.learning.basis, log.experience.visits()
+    # Rows with other features have other values, under random weights.
+    marks = basis.values(visits, np.random.default_rng(0).random(basis.encoder.n_weights)).sum(axis=1, keepdims=True)
+    tally = log.tally(marks.view(np.uint64))
+    return tally, RidgeFamily(basis, tally, visits)
+
+
+def fit(log: Log, cautious: bool) -> Fit:
+    """What the agent has learnt already is kept, and the fit adds what that leaves unexplained."""
+    state, learning = log.state, log.state.learning
+    earlier = None if learning.untrained else learning.values
+    keeps_table = is_table(learning.basis) and not (state.schema and log.may_choose_features)
+    grows_forest = log.may_choose_features and not keeps_table
+    log = log if grows_forest else log.without_gaps()
+    tally, family = _family(log, earlier, grows_forest or keeps_table)
+    known = earlier.action_values(log.experience.visits()[tally.firsts]) if earlier else None
+    bellman = Bellman(tally, state.settings.gamma, known)
+    backups = _Backups(log, bellman, cautious)
+    outcome = fit_values(bellman, family, backups.for_regressor).refined(bellman, backups.lower_bound)
+    is_lowered = cautious and isinstance(state.settings.target_policy, Greedy)
+    for factor in _MORE_CAUTION if is_lowered else ():
+        if not outcome.solution.converged:
+            outcome = outcome.refined(bellman, backups.for_regressor(outcome.regressor, factor * outcome.noise))
+
+    solution, regressor = outcome.solution, outcome.regressor
+    values = solution.fitted.as_values()
+    if not grows_forest:
+        theta = _in_table(values, learning.basis) if keeps_table else values.theta
+        values = LinearValues(learning.basis, theta + learning.task.theta)
+    converged, ridges = solution.converged and solution.in_range, regressor.ridges and list(regressor.ridges)
+    report = FitReport(FIT, converged, solution.iterations, ridges, regressor.description)
+    caution = (
+        backups.evidence.caution(backups.bounds, state.actions.first or 0)
+        if backups.evidence and backups.bounds
+        else None
     )
-    experience, coverage = restricted(basis)
-    if behavior and coverage:
-        coverage.behavior_model = behavior._replace(caution=caution)
-    report = FitReport(FIT, solution.converged and solution.in_range, solution.iterations, ridges and list(ridges))
-    return Fit(LinearValues(basis, solution.theta), report, solution.in_range, experience, coverage)
+    return Fit(values, report, solution.in_range, caution, log)

@@ -1,13 +1,18 @@
 """Logged transitions as a stream, which starts again at each epoch."""
 
+import dataclasses
+
 import numpy as np
 
 from gq_agent.data.experience import Experience
 from gq_agent.features.basis import NO_MASKS
+from gq_agent.fitting.evidence import Evidence
 from gq_agent.loops import kernels
+from gq_agent.offline.log import Log, is_table
 from gq_agent.training.actors import Actors
 from gq_agent.training.driver import OnStep
 from gq_agent.training.state import AgentState
+from gq_agent.values.caution import Caution
 
 _SHUFFLED_ROWS = 2**16  # larger data is shuffled in short runs of rows, which the processor's cache can follow
 
@@ -19,6 +24,25 @@ def _shuffled(length: int) -> np.ndarray:
         rng.permutation(-(-length // run)).astype(np.uint32)[:, None] * run + np.arange(run, dtype=np.uint32)
     ).ravel()
     return order[order < length]
+
+
+def within_bounds(log: Log, cautious: bool) -> tuple[Experience, Caution | None]:
+    """The experience, with masks for the actions that are ruled out. Passes know no standard errors."""
+    state, experience, tally = log.state, log.experience, log.tally()
+    masks, caution = log.allowed(tally), None
+    if cautious:
+        basis, evidence = state.learning.basis, Evidence(tally, masks, state.caution)
+        n_used = np.count_nonzero(
+            basis.weighted_sum(experience.rows, 0 * experience.choices[:, :1], np.ones(len(experience)))
+        )
+        bounds = evidence.bounds(None if is_table(basis) else max(int(n_used), 1), 0.0)
+        masks, caution = np.isfinite(bounds.penalties), evidence.caution(bounds, state.actions.first or 0)
+        dead_ends, gamma = bounds.unknown[tally.there], state.settings.gamma
+        rewards = experience.rewards + dead_ends * gamma * experience.possible_values(gamma)[0]
+        experience = dataclasses.replace(experience, rewards=rewards, terminated=experience.terminated | dead_ends)
+    if masks is not None and not masks.all():
+        experience = dataclasses.replace(experience, masks=masks[tally.here], next_masks=masks[tally.there])
+    return experience, caution
 
 
 class DatasetStream:

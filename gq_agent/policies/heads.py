@@ -4,6 +4,7 @@ The heads' values lie one after another in q, and Q(s, a) is the mean of the val
 applied to each head by itself. An ordinary action has one head.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -110,3 +111,15 @@ def backup_by_heads(
     policies = [policy] * len(heads) if isinstance(policy, Policy) else np.split(policy, cuts, axis=1)
     values, slopes = zip(*map(backup, policies, np.split(q, cuts, axis=1), strict=True), strict=True)
     return np.mean(values, axis=0), np.hstack(slopes) / len(heads)
+
+
+def best_by_head(q: np.ndarray, heads: tuple[int, ...]) -> np.ndarray:
+    """In place of each value, the largest of its head's. With one head, there is one column."""
+    bests = [functools.reduce(np.maximum, head)[:, None] for head in np.split(q.T, np.cumsum(heads)[:-1])]
+    return bests[0] if len(heads) == 1 else np.hstack(bests).repeat(heads, axis=1)
+
+
+def best_choices(q: np.ndarray, heads: tuple[int, ...]) -> np.ndarray:
+    """For each row and head, the first of the best."""
+    starts = np.cumsum((0, *heads[:-1]))
+    return starts + np.column_stack([head.argmax(axis=1) for head in np.split(q, starts[1:], axis=1)])

@@ -12,11 +12,11 @@ from gq_agent.data.transitions import Transitions
 from gq_agent.features.functions import FunctionReader
 from gq_agent.reporting import plots
 from gq_agent.reporting.intervals import Interval
-from gq_agent.spaces.schema import Column
+from gq_agent.spaces.schema import PERIODS, Column, Kind
 from gq_agent.support.text import printable
 from gq_agent.training.state import AgentState
 
-_ROWS, _BINS, _MOST_BARS, _COLUMNS_SHOWN = 20_000, 5, 8, 3
+_ROWS, _BINS, _MOST_BARS, _COLUMNS_SHOWN = 5_000, 5, 8, 3
 _MOST_ACTIONS = 7  # rarer ones share a colour
 
 
@@ -31,12 +31,19 @@ def importances(state: AgentState, rows: np.ndarray, choices: np.ndarray) -> np.
     for column in range(rows.shape[1]):
         shuffled = rows.copy()
         shuffled[:, column] = rows[order, column]
+        if state.schema and (masks := state.schema.allowed(shuffled)) is not None:
+            shuffled = np.where(masks.any(axis=1, keepdims=True), shuffled, rows)
         shares[column] = (state.decide(None, shuffled) != choices).any(axis=1).mean()
     return shares
 
 
 def _bins(column: Column, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Each value's bar, or −1; and the bars' labels."""
+    if np.isnan(values).any():
+        bars, labels = np.full(len(values), -1), list[str]()
+        if (known := ~np.isnan(values)).any():
+            bars[known], labels = _bins(column, values[known])
+        return np.where(known, bars, len(labels)), [*labels, "(none)"]
     if column.labels is not None:
         counts = np.bincount(values.astype(int), minlength=len(column.labels))
         common = np.sort(np.argsort(-counts, kind="stable")[: min(_MOST_BARS, np.count_nonzero(counts))])
@@ -44,7 +51,8 @@ def _bins(column: Column, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
         bars[common] = np.arange(len(common))
         return bars[values.astype(int)], [_short(column.labels[each], 9) for each in common]
     edges = np.unique(np.quantile(values, np.linspace(0, 1, _BINS + 1)[:-1]))
-    return np.searchsorted(edges, values, side="right") - 1, [f"{edge:.3g}+" for edge in edges]
+    starts = edges.astype("M8[D]") if column.kind is Kind.TIME else [f"{edge:.3g}" for edge in edges]
+    return np.searchsorted(edges, values, side="right") - 1, [f"{start}+" for start in starts]
 
 
 def _stacks(axes: Axes, bars: np.ndarray, labels: list[str], sides: list[np.ndarray], actions: list[str]) -> None:
@@ -96,9 +104,14 @@ def draw(path: Path, title: str, estimates: dict[str, Interval], state: AgentSta
     rows = reader.batch(data.observations, len(data)).astype(float)
     choices, logged = state.decide(data.observations, rows), state.actions.from_env(data.actions)
     sides, actions = _actions(state, logged, choices)
-    readable = not isinstance(reader, FunctionReader) and reader.width <= 128
+    readable = (
+        not isinstance(reader, FunctionReader)
+        and reader.width <= 128
+        and not (state.schema and not state.schema.columns)
+    )
     shares = importances(state, rows, choices) if readable else np.zeros(0)
     columns = state.schema.columns if state.schema else [Column(f"observation[{at}]") for at in range(len(shares))]
+    names = [f"{column.name}: {column.kind}" if column.kind in PERIODS else column.name for column in columns]
     ranked = np.argsort(-shares, kind="stable")
 
     with rc_context({"text.parse_math": False}):  # labels are text, whatever they hold
@@ -111,11 +124,11 @@ def draw(path: Path, title: str, estimates: dict[str, Interval], state: AgentSta
         if readable:
             top = ranked[:_MOST_BARS][::-1]
             others[0].barh(range(len(top)), shares[top], color="0.4")
-            others[0].set_yticks(range(len(top)), [_short(columns[at].name) for at in top], fontsize=8)
+            others[0].set_yticks(range(len(top)), [_short(names[at]) for at in top], fontsize=8)
             others[0].xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             others[0].set_xlabel("decisions that change if it is shuffled")
         for axes, at in zip(others[1:], ranked, strict=False):
             _stacks(axes, *_bins(columns[at], rows[:, at] + reader.origin[at]), sides, actions)
-            axes.set_xlabel(_short(columns[at].name, 40))
+            axes.set_xlabel(_short(names[at], 40))
         plots.add_legend(figure, overall)
         plots.save(figure, path)

@@ -84,7 +84,7 @@ def play(
     wrapping = Wrapping.of(env)
     masked = state.settings.action_masks
     reader = state.values.reader
-    restricted = masked or state.coverage or state.settings.allowed is not None
+    restricted = masked or state.caution or state.settings.allowed is not None
     if (
         isinstance(state.values, LinearValues)
         and wrapping.compiled

@@ -197,6 +197,8 @@ class Reader:
                 raise self.mismatch(observation) from None
         first = self._parts[0]
         if first.path and isinstance(observation, list | np.ndarray) and self._lists_observations(observation):
+            if all(type(one) is tuple and len(one) == self._tuple_length for one in observation):
+                return checks.floats("observation", observation).reshape(len(observation), self.width), True
             return np.concatenate([self.row(one)[None] for one in observation]), True
         blocks = [self._block(observation, part) for part in self._parts]
         batches = {block.shape[: block.ndim - len(part.shape)] for block, part in zip(blocks, self._parts, strict=True)}

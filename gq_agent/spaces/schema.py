@@ -1,154 +1,116 @@
 """A table's columns and action labels, and how its cells become the numbers that an agent reads."""
 
-import re
+import enum
+import functools
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 from gymnasium import spaces
 
+from gq_agent.spaces.cells import Cells, as_text, find_column
 from gq_agent.support import checks
 from gq_agent.support.aliases import Json, Observation
 
 type Label = str | float
-type Codes = tuple[np.ndarray, ...]  # one array for each column
-
-_FLAGS = {"true": 1.0, "false": 0.0}
-# What a spreadsheet may make of a number: 1,5 or 1,234.5 or $12 or (3) or 40%.
-_LIKE_A_NUMBER = re.compile(r"[-+−($€£\s]*[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[%)€$£\s]*")
+type Codes = tuple[np.ndarray, ...]  # one array for each column, with NaN for what is missing or unknown
 
 
-def find_column(name: str, names: Sequence[object], advice: str = "") -> int:
-    """A name matches in any letter case and with any spaces around it, if none matches exactly."""
-    texts = list(map(str, names))
-    alike = [at for at, text in enumerate(texts) if text.strip().casefold() == str(name).strip().casefold()]
-    found = [at for at in alike if texts[at] == str(name)] or alike
-    if len(found) > 1:
-        raise ValueError(f"More than one column is called {name!r}")
-    if not found:
-        raise ValueError(f"There is no column {name!r}. The columns are {checks.brief(texts)}{advice}")
-    return found[0]
+class Kind(enum.StrEnum):
+    NUMBER = "number"
+    LEVEL = "level"  # one of a few whole numbers. Any other goes to the nearest.
+    FLAG = "flag"
+    TEXT = "text"
+    CODE = "code"  # a number that is only a label
+    TIME = "time"  # in days since 1970. The next two are parts of it.
+    TIME_OF_DAY = "time of day"
+    TIME_OF_WEEK = "time of week"
 
 
-def _text(value: object) -> str:
-    """A cell as text. It is "" if the cell is empty, and 3.0 reads as 3."""
-    if value is None or str(value) == "<NA>" or value != value:
-        return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
-
-
-class Cells:
-    """One column of a table. `rows` holds each cell's row number, for errors.
-
-    Numbers, flags and times are kept in `values`. For anything else, `values` holds places in the sorted `texts`.
-    """
-
-    def __init__(self, name: str, values: np.ndarray, rows: np.ndarray, texts: list[str] | None = None) -> None:
-        self.name, self.values, self.rows, self.texts = name, values, rows, texts
-        if texts is None and values.dtype.kind not in "biufM":
-            places: dict[object, int] = {}
-            found = np.fromiter(
-                (places.setdefault(each, len(places)) for each in values.tolist()), np.int32, len(values)
-            )
-            texts = list(map(_text, places))
-            self.texts = sorted(set(texts))
-            order = {text: place for place, text in enumerate(self.texts)}
-            self.values = np.array([order[text] for text in texts], np.int32)[found]
-
-    def part(self, chosen: np.ndarray) -> Cells:
-        return Cells(self.name, self.values[chosen], self.rows[chosen], self.texts)
-
-    @property
-    def empty(self) -> np.ndarray:
-        if self.texts is None:
-            return self.values != self.values
-        return (self.values == 0) & (self.texts[:1] == [""])
-
-    def refuse(self, wrong: np.ndarray, problem: str) -> None:
-        if wrong.any():
-            at = int(np.argmin(np.where(wrong, self.rows, np.inf)))
-            value = self.values[at] if self.texts is None else repr(self.texts[self.values[at]])
-            holds = "is empty" if self.empty[at] else f"holds {value}"
-            raise ValueError(f"Column {self.name!r} {holds} in row {self.rows[at]:,}, {problem}")
-
-    def used_texts(self) -> list[str]:
-        return [self.texts[place] for place in np.flatnonzero(np.bincount(self.values))] if self.texts else []
-
-    def is_text(self) -> bool:
-        """Whether these are labels. Mostly numbers with a few others, such as "n/a", are numbers with a fault."""
-        texts = [text for text in self.used_texts() if text]
-        if self.texts is None or all(text.lower() in _FLAGS for text in texts):
-            return False
-        if all(text.isdigit() for text in texts):
-            return any(len(text) > 1 and text[0] == "0" for text in texts)  # codes, such as 007
-        like_numbers = np.array([bool(_LIKE_A_NUMBER.fullmatch(text)) for text in self.texts])
-        return 2 * like_numbers[self.values].sum() <= (~self.empty).sum()
-
-    def numbers(self, words: Mapping[str, float] = _FLAGS) -> np.ndarray:
-        def number(text: str) -> float:
-            try:
-                return words[text.lower()] if text.lower() in words else float(text)
-            except ValueError:
-                return np.nan
-
-        if self.values.dtype.kind == "M":
-            raise ValueError(
-                f"Column {self.name!r} holds times. Make a number of them, such as the days since a start."
-            )
-        values = self.values if self.texts is None else np.array(list(map(number, self.texts)))[self.values]
-        advice = ""
-        if any("," in text for text in self.used_texts()):
-            advice = '. For decimal commas, pass decimal="," (--decimal ,). Remove any thousands separators'
-        self.refuse(~np.isfinite(values), f"where a finite number is needed{advice}")
-        return values.astype(float, copy=False)
-
-    def flags(self) -> np.ndarray:
-        values = self.numbers(_FLAGS | {"yes": 1.0, "no": 0.0})
-        self.refuse((values != 0) & (values != 1), "where true or false is needed")
-        return values == 1
+PERIODS = {Kind.TIME_OF_DAY: 1.0, Kind.TIME_OF_WEEK: 7.0}  # days
+TIMES = (Kind.TIME, *PERIODS)
 
 
 @dataclass(frozen=True)
 class Column:
-    """With `labels`, a column holds categories, and its numbers are their places. They are sorted, and of one type."""
+    """With `labels`, which are sorted and of one type, a column's codes are their places."""
 
     name: str
+    kind: Kind = Kind.NUMBER
     labels: list[Label] | None = None
-
-    @property
-    def is_text(self) -> bool:
-        return bool(self.labels) and isinstance(self.labels[0], str)  # type: ignore[index]
+    typical: list[float] = field(default_factory=list, compare=False)  # codes from the log, the most usual first
 
     @property
     def space(self) -> spaces.Space:
         return spaces.Box(-np.inf, np.inf, (), np.float64) if self.labels is None else spaces.Discrete(len(self.labels))
 
     @property
+    def unordered(self) -> bool:
+        return self.kind in (Kind.TEXT, Kind.CODE)
+
+    @property
     def boundaries(self) -> np.ndarray:
-        """Between labels that are numbers. Any other number goes to the nearest of them."""
+        """Between labels that are numbers."""
         labels = np.array(self.labels, float)
         return (labels[1:] + labels[:-1]) / 2
 
+    @functools.cached_property
+    def _places(self) -> dict[Label, int]:
+        return {label: place for place, label in enumerate(self.labels or ())}
+
     def encode(self, cells: Cells) -> np.ndarray:
+        if self.kind in TIMES:
+            return cells.days() % PERIODS[self.kind] if self.kind in PERIODS else cells.days()
+        if self.kind is Kind.TEXT:
+            cells = cells.as_texts()
+            return np.array([self._places.get(text, np.nan) for text in cells.texts or ()], float)[cells.values]
+        values = cells.flags() if self.kind is Kind.FLAG else cells.numbers()
         if self.labels is None:
-            return cells.numbers()
-        if not self.is_text:
-            return np.searchsorted(self.boundaries, cells.numbers())
-        if cells.texts is None:
-            cells = Cells(cells.name, cells.values.astype(object), cells.rows)
-        places = {label: place for place, label in enumerate(self.labels)}
-        codes = np.array([places.get(text, -1) for text in cells.texts or ()], np.int64)[cells.values]
-        cells.refuse(codes < 0, f"which the model has never seen there. It knows {checks.brief(self.labels)}")
-        return codes
+            return values
+        nearest = np.searchsorted(self.boundaries, values)
+        return np.where(
+            self.decode(nearest) == values if self.kind is Kind.CODE else ~np.isnan(values), nearest, np.nan
+        )
+
+    def unknown(self, cells: Cells, codes: np.ndarray) -> str | None:
+        """Tells of labels that the log did not have."""
+        if not (self.unordered and (new := np.isnan(codes) & ~cells.empty).any()):
+            return None
+        in_all = f"In all, {new.sum():,} of its cells count as unknown."
+        return f"{cells.first_of(new)}, which the model has never seen. {in_all}"
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        return codes if self.labels is None else np.array(self.labels, object if self.is_text else None)[codes]
+        """Of codes that are all known."""
+        if self.labels is None:
+            return codes
+        return np.array(self.labels, object if self.kind is Kind.TEXT else None)[np.asarray(codes, np.int64)]
 
     def cells(self, codes: np.ndarray, rows: np.ndarray) -> Cells:
         """What `encode` took."""
-        if self.is_text:
-            return Cells(self.name, codes, rows, list(map(str, self.labels or ())))
-        return Cells(self.name, self.decode(codes), rows)
+        if self.kind is Kind.TEXT:
+            return Cells(self.name, codes.astype(np.int64), rows, list(map(str, self.labels or ())))
+        if self.kind is Kind.TIME:
+            return Cells(self.name, np.rint(codes * 86_400e6).astype("M8[us]"), rows)
+        return Cells(self.name, np.where(np.isnan(codes), np.nan, self.decode(np.nan_to_num(codes))), rows)
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Column:
+        labels, typical = stored["labels"] and list(stored["labels"]), checks.finite_array("typical", stored["typical"])
+        return cls(str(stored["name"]), Kind(stored["kind"]), labels, typical.ravel().tolist())
+
+
+def column_names(table: Observation) -> list[object] | None:
+    """Of a pandas or Polars frame, an Arrow table or a mapping."""
+    for attribute in ("column_names", "columns"):
+        if hasattr(table, attribute):
+            return list(getattr(table, attribute))
+    return list(table.keys()) if hasattr(table, "keys") else None
+
+
+def column_values(table: Observation, names: Sequence[object], name: str) -> np.ndarray:
+    given = table[names[find_column(name, names)]]
+    return np.asarray(given, object if isinstance(given, list) else None)
 
 
 @dataclass(frozen=True)
@@ -161,31 +123,66 @@ class Schema:
 
     @property
     def space(self) -> spaces.Tuple:
-        return spaces.Tuple(column.space for column in self.columns)
+        """With no columns, there is one state."""
+        return spaces.Tuple([column.space for column in self.columns] or [spaces.Discrete(1)])
 
     def to_json(self) -> Json:
         return asdict(self)
 
     @classmethod
     def from_json(cls, stored: Json) -> Schema:
-        *columns, action = (
-            Column(str(each["name"]), each["labels"] and list(each["labels"]))
-            for each in (*stored["columns"], stored["action"])
+        return cls(
+            list(map(Column.from_json, stored["columns"])), Column.from_json(stored["action"]), dict(stored["options"])
         )
-        return cls(columns, action, dict(stored["options"]))
 
     def encode(self, table: Observation) -> Observation:
         """Observations from a frame, a dict of columns or a list of rows; or one, from a dict or a pandas Series."""
+        if not self.columns:
+            return (np.zeros(len(table) if isinstance(table, list) or hasattr(table, "columns") else ()),)
         if isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):
-            table = {name: [row.get(name) for row in table] for name in table[0]}
-        if not hasattr(table, "columns") and not hasattr(table, "keys"):
-            names = [column.name for column in self.columns]
-            raise TypeError(f"This model was fitted to a table. Give it a frame or a dict with the columns {names}.")
-        names = list(table.columns if hasattr(table, "columns") else table.keys())
-        given = [table[names[find_column(column.name, names)]] for column in self.columns]
-        arrays = [np.asarray(each, object if isinstance(each, list) else None) for each in given]
-        codes = [
-            column.encode(Cells(column.name, array.ravel(), np.arange(1, array.size + 1)))
-            for column, array in zip(self.columns, arrays, strict=True)
-        ]
-        return tuple(each.reshape(array.shape) for each, array in zip(codes, arrays, strict=True))
+            table = {name: [row.get(name) for row in table] for name in {key for row in table for key in row}}
+        if (names := column_names(table)) is None:
+            wanted = list(dict.fromkeys(column.name for column in self.columns))
+            raise TypeError(f"This model was fitted to a table. Give it a frame or a dict with the columns {wanted}.")
+        all_codes = []
+        for column in self.columns:
+            values = column_values(table, names, column.name)
+            cells = Cells(column.name, values.ravel(), np.arange(1, values.size + 1))
+            codes = column.encode(cells)
+            if note := column.unknown(cells, codes):
+                warnings.warn(note, stacklevel=3)
+            all_codes.append(codes.reshape(values.shape))
+        return tuple(all_codes)
+
+    def encode_actions(self, cells: Cells) -> np.ndarray:
+        """No action stands in for another."""
+        codes = self.action.encode(cells)
+        unknown = np.isnan(codes)
+        if self.action.kind is not Kind.TEXT:
+            unknown |= self.action.decode(np.nan_to_num(codes)) != cells.numbers()
+        cells.refuse(unknown, f"an action that the model has never seen. It knows {checks.brief(self.action.labels)}")
+        return codes.astype(np.int64)
+
+    @functools.cached_property
+    def usual(self) -> np.ndarray:
+        """The row that supplies what is missing, for features that take no gaps."""
+        return np.array([column.typical[0] for column in self.columns] or [0.0])
+
+    def filled(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(rows), self.usual, rows)
+
+    @functools.cached_property
+    def gates(self) -> dict[int, int]:
+        """For each action that is not always allowed, the place of the column that says when."""
+        labels, names = [as_text(label) for label in self.action.labels or ()], [each.name for each in self.columns]
+        if strangers := [label for label in self.options["allowed"] if label not in labels]:
+            raise ValueError(f"allowed names the action {strangers[0]!r}, but the log has only {checks.brief(labels)}")
+        return {labels.index(label): names.index(name) for label, name in self.options["allowed"].items()}
+
+    def allowed(self, rows: np.ndarray) -> np.ndarray | None:
+        """Each row's actions, if not all are allowed everywhere. A missing flag allows nothing."""
+        if not self.gates:
+            return None
+        masks = np.ones((len(rows), len(self.action.labels or ())), bool)
+        masks[:, list(self.gates)] = rows[:, list(self.gates.values())] == 1
+        return masks

@@ -15,7 +15,7 @@ from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Json
 from gq_agent.support.files import replacing
 
-FORMAT, VERSION = "gq-agent model", 3
+FORMAT, VERSION = "gq-agent model", 4
 _DOCUMENT = "model.json"
 
 type Location = str | os.PathLike[str] | IO[bytes]
@@ -32,9 +32,9 @@ def write_archive(location: Location, document: Json, arrays: Arrays) -> None:
             _DOCUMENT, json.dumps({"format": FORMAT, "version": VERSION, **document, "arrays": list(arrays)}, indent=1)
         )
         for name, array in arrays.items():
-            # Learnt weights do not compress, but a table that is mostly untouched does.
-            sparse = 4 * np.count_nonzero(array) < array.size
-            archive.compression = zipfile.ZIP_DEFLATED if sparse else zipfile.ZIP_STORED
+            # Learnt weights do not compress, but trees and a table that is mostly untouched do.
+            repeats = array.dtype.kind == "i" or 4 * np.count_nonzero(array) < array.size
+            archive.compression = zipfile.ZIP_DEFLATED if repeats else zipfile.ZIP_STORED
             with archive.open(f"{name}.npy", "w", force_zip64=array.nbytes > 2**30) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 

@@ -11,9 +11,9 @@ from gq_agent.schedules import Remaining, Schedule
 from gq_agent.settings import Settings, resolve, revised
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.schema import Schema
-from gq_agent.storage import format_1, format_2
-from gq_agent.storage.archive import VERSION, Location, damage_reported, read_archive, write_archive
-from gq_agent.storage.coverage import pack_coverage, unpack_coverage
+from gq_agent.storage import format_1, format_2, format_3
+from gq_agent.storage.archive import Location, damage_reported, read_archive, write_archive
+from gq_agent.storage.caution import pack_caution, unpack_caution
 from gq_agent.storage.learning import pack_learning, restore_learning
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Options
@@ -60,12 +60,10 @@ def write_model(location: Location, state: AgentState, log_folder: str) -> None:
         "joint_actions": state.actions.joint,
         "zero_level": state.actions.has_zero,
         "predict_draws": state.predict_draws.item(),
-        "coverage": state.coverage and state.coverage.report,
+        "caution": state.caution and pack_caution(state.caution, arrays),
         "start": state.first_weights,
         **{name: getattr(state, name) for name in ("seed", "normalized", "wrapper", "online", "fit")},
     }
-    if state.coverage:
-        arrays |= pack_coverage(state.coverage)
     if state.known_learning:
         entries, learnt = pack_learning(state.known_learning)
         document, arrays = document | entries, arrays | learnt
@@ -77,9 +75,9 @@ class SavedModel:
         self._location = location
         self._document, self._arrays = document, _ = read_archive(location)
         with damage_reported(location):
-            for earlier in (format_1, format_2)[document["version"] - 1 :]:
+            for earlier in (format_1, format_2, format_3)[document["version"] - 1 :]:
                 earlier.upgrade(self._document, self._arrays)
-            self._upgraded = document["version"] < VERSION
+            self._before_3 = document["version"] < 3
             self.steps = int(self._arrays.get("status.clock.steps", 0))
             self.algorithm = str(document["algorithm"])
             self.log_folder = "/".join(re.findall(r"[^/\\:]*[^/\\:.]", document["log_folder"]))  # stays inside
@@ -127,11 +125,11 @@ class SavedModel:
         space.dtype = np.dtype(document.get("action_type", space.dtype))
         if space.dtype.kind not in "biuf":
             raise ValueError("its actions are not numbers")
-        return Actions(space, document["action_levels"], document["joint_actions"], bool(document.get("zero_level")))
+        return Actions(space, document["action_levels"], document["joint_actions"], bool(document["zero_level"]))
 
     def _values(self, rule: type[Rule], actions: Actions, code: object) -> ValueFunction:
         document = self._document
-        if self._upgraded:
+        if self._before_3:
             document["values"] = {"kind": "linear", "description": format_2.linear_description(document, rule)}
         space = unpack_space(document["observation_space"], self._arrays, "observation_space")
         packed = Packed(document["values"]["description"], section(self._arrays, "values."))
@@ -161,13 +159,13 @@ class SavedModel:
             online=bool(document["online"]),
             normalized=bool(document["normalized"]),
             wrapper=document["wrapper"],
-            coverage=unpack_coverage(document["coverage"], arrays, values) if document["coverage"] else None,
+            caution=document["caution"] and unpack_caution(document["caution"], arrays, values, actions),
             fit=FitReport(*document["fit"]) if document["fit"] else None,
             trained_on=arrays.get("trained_on", np.zeros(0)).astype(np.uint64).ravel(),
         )
         state.adopt(values)
         if state.known_learning:
-            restore_learning(state.known_learning, document, arrays, complete=not self._upgraded)
+            restore_learning(state.known_learning, document, arrays, complete=not self._before_3)
         if table := document.get("table"):
             state.schema = Schema.from_json(table)
             if not (same_space(state.schema.space, values.reader.space) and state.schema.action.space == actions.space):

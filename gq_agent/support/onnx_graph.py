@@ -1,5 +1,6 @@
 """Building an ONNX graph, one operator at a time."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -33,17 +34,17 @@ class Graph:
         self._nodes.append(self._onnx.helper.make_node("Identity", [value], [name]))
         self._outputs.append(self._declare(name, kind, shape))
 
-    def _tensor(self, value: Tensor | ArrayLike) -> Tensor:
+    def constant(self, value: Tensor | ArrayLike) -> Tensor:
         if isinstance(value, str):
             return value
-        self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(value), f"c{len(self._constants)}"))
+        self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(value), f"gq/c{len(self._constants)}"))
         return self._constants[-1].name
 
     def __call__(self, operator: str, *inputs: Tensor | ArrayLike, **attributes: object) -> Tensor:
         """Apply an operator. Any input that is not a tensor's name becomes a constant."""
-        result = f"t{len(self._nodes)}"
+        result = f"gq/t{len(self._nodes)}"
         self._nodes.append(
-            self._onnx.helper.make_node(operator, list(map(self._tensor, inputs)), [result], **attributes)
+            self._onnx.helper.make_node(operator, list(map(self.constant, inputs)), [result], **attributes)
         )
         return result
 
@@ -52,6 +53,20 @@ class Graph:
 
     def clip(self, value: Tensor, low: ArrayLike, high: ArrayLike) -> Tensor:
         return self("Min", self("Max", value, low), high)
+
+    def count_below(self, edges: np.ndarray, numbers: Tensor) -> Tensor:
+        """For each number, how many edges lie below it along their last axis."""
+        is_above = self("Greater", self("Unsqueeze", numbers, [-1]), edges)
+        return self("ReduceSum", self.cast(is_above, np.int64), [-1], keepdims=0)
+
+    def heads(self, scores: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
+        ends = np.cumsum((0, *sizes)).tolist()
+        return [self("Slice", scores, [start], [end], [1]) for start, end in itertools.pairwise(ends)]
+
+    def best_by_head(self, scores: Tensor, sizes: tuple[int, ...]) -> Tensor:
+        """In place of each score, the largest of its head's."""
+        bests = self("Concat", *(self("ReduceMax", head, axes=[1]) for head in self.heads(scores, sizes)), axis=1)
+        return self("Gather", bests, np.repeat(range(len(sizes)), sizes), axis=1)
 
     def checked(self, value: Tensor, valid: Tensor, problem: str) -> Tensor:
         """`value`, unless any of `valid` is false. Then a lookup fails, and the runtime's error gives its name."""

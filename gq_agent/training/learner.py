@@ -20,7 +20,7 @@ from gq_agent.support.aliases import Options
 from gq_agent.support.files import array_if_named
 from gq_agent.training.actors import Actors
 from gq_agent.training.diagnostics import exact_objective
-from gq_agent.training.own_loop import OwnLoop
+from gq_agent.training.own_loop import OwnLoop, TableLoop
 from gq_agent.training.single_stream import SingleStream
 from gq_agent.training.state import AgentState
 from gq_agent.training.vector_stream import VectorStream
@@ -103,6 +103,8 @@ class Learner:
             ):
                 self._begin_with_tiles(data)
             return data
+        if data.schema:
+            data.schema.gates  # noqa: B018 (refuses an action that the log lacks)
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
             observations = data.observation_space or Discrete(np.shape(table)[0])
@@ -182,10 +184,10 @@ class Learner:
             self._forget_stale_loops()
             state, loop = self.state, self._own_loop
             state.require_code()
-            actors = Actors(state, 1, masked)
+            actors = Actors(state, 1, masked or bool(state.schema and state.schema.gates))
             if episode := loop.actors.episode() if loop else section(state.learning.unfinished, _OWN):
                 actors.resume_episode(episode)
-            self._own_loop = loop = OwnLoop(actors)
+            self._own_loop = loop = (TableLoop if state.schema else OwnLoop)(actors)
         return loop
 
     def note_unfinished(self) -> None:

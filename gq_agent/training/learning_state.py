@@ -32,7 +32,6 @@ class LearningState:
         self._point_into(np.zeros(1, status_type()))
         self.rings["sample_from"] = NEVER
         self.use_basis(basis)
-        self.tracker = BoundsTracker.of(basis)
         self.buffer: np.ndarray | None = None  # transitions to learn from again
         self.trainer: NetworkTrainer | None = None  # of a network, from that buffer
         self.unfinished: dict[str, np.ndarray] = {}  # episodes that were under way when saved
@@ -46,14 +45,14 @@ class LearningState:
         self._steps = status_array["clock"]["steps"]
 
     def use_basis(self, basis: Basis) -> None:
-        """For a state that has not learnt yet: take these features, with weights of 0."""
+        """Take these features, with weights of 0."""
         n_weights = basis.encoder.n_weights
         self.task = Weights.zeros(self.settings.rule.vectors, n_weights, self.status["task"])
         self.explorer = Weights.zeros(("theta",), n_weights if self.settings.explores else 0, self.status["explorer"])
         self.explorer.guard["least_reward"] = explorer.LEAST_REWARD
         if self.settings.network:  # its rewards lie on both sides of 0; see `loops/rarity.py`
             self.explorer.guard["largest_reward"] = -explorer.LEAST_REWARD
-        self.values = LinearValues(basis, self.task.theta)
+        self.values, self.tracker = LinearValues(basis, self.task.theta), BoundsTracker.of(basis)
         self.configure(self.settings)
 
     def copy(self) -> LearningState:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gq_agent.data.transitions import SHARED_ARRAY
 from gq_agent.loops import kernels
+from gq_agent.spaces.cells import Cells
 from gq_agent.spaces.observations import quick_writer
 from gq_agent.support import checks
 from gq_agent.support.aliases import Action, Native, Observation
@@ -120,3 +121,41 @@ class OwnLoop:
             self._learn = self.actors.bind(kernels.given_transition, (), self._choices, 0.0, False, False)
         if fault := self._learn(self._choices, reward, terminated, truncated):
             raise self.actors.error(fault)
+
+
+class TableLoop(OwnLoop):
+    """For an agent that was fitted to a table, which takes its rows and its labels."""
+
+    def _read(self, row: Observation, mask: object) -> tuple[Observation, object]:
+        state = self.actors.state
+        assert state.schema
+        rows = state.values.reader.row(state.schema.encode(row))[None]
+        permitted = state.permitted(rows, mask)
+        return tuple(state.readable(rows)[0]), None if permitted is None else permitted[0]
+
+    def _code(self, label: Action) -> Action:
+        schema = self.actors.state.schema
+        assert schema
+        return schema.encode_actions(Cells(schema.action.name, np.array([label], object), np.ones(1, int)))[0]
+
+    def act(self, observation: Observation, mask: object) -> Action:
+        schema = self.actors.state.schema
+        assert schema
+        return schema.action.decode(super().act(*self._read(observation, mask)))
+
+    def update(
+        self,
+        observation: Observation,
+        action: Action,
+        reward: float,
+        next_observation: Observation,
+        terminated: bool,
+        truncated: bool,
+        mask: object,
+        next_mask: object,
+        next_action: Action,
+    ) -> None:
+        before, mask = self._read(observation, mask)
+        after, next_mask = (before, mask) if terminated else self._read(next_observation, next_mask)
+        next_action = None if next_action is None else self._code(next_action)
+        super().update(before, self._code(action), reward, after, terminated, truncated, mask, next_mask, next_action)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.data.coverage import Coverage
 from gq_agent.features.basis import NO_MASKS, Basis
 from gq_agent.features.choice import (
     FeaturesLike,
@@ -19,9 +18,9 @@ from gq_agent.features.choice import (
 )
 from gq_agent.features.network import Network, network_in
 from gq_agent.features.spaces import raw_space, source_fingerprint
-from gq_agent.policies import Greedy, Policy
+from gq_agent.policies import Policy
 from gq_agent.policies.choice import fixed_probabilities
-from gq_agent.policies.heads import backup_by_heads
+from gq_agent.policies.heads import best_by_head, best_choices
 from gq_agent.policies.policy import probabilities
 from gq_agent.rules import Rule
 from gq_agent.settings import Problem, Settings, describe_array, initial_weights, lists_actions, resolve, suits_network
@@ -31,6 +30,7 @@ from gq_agent.spaces.schema import Schema
 from gq_agent.support.aliases import Json, Observation, Options
 from gq_agent.training.learning_state import LearningState
 from gq_agent.values import LinearValues, ValueFunction
+from gq_agent.values.caution import Caution
 from gq_agent.values.value_function import draw
 
 
@@ -75,7 +75,8 @@ class FitReport(NamedTuple):
     method: str  # "least-squares" or "passes"
     converged: bool | None  # None for passes, which simply stop
     iterations: int  # of the fit; or epochs
-    ridges: list[float] | None  # that held-out episodes chose: for what all actions share, then for what each adds
+    ridges: list[float] | None  # for given features: that of what all actions share, then of what each adds
+    chosen: str | None = None  # what the fit is made of, in words
 
 
 @dataclass
@@ -94,7 +95,7 @@ class AgentState:
     wrapper: str | None = None  # the fingerprint of a feature wrapper
     schema: Schema | None = None  # of a table
     # What logged data showed
-    coverage: Coverage | None = None  # restricts `decide`
+    caution: Caution | None = None  # restricts `decide`
     fit: FitReport | None = None
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # the episodes' keys
 
@@ -137,11 +138,9 @@ class AgentState:
         if not isinstance(values, LinearValues):
             self.values, self.known_learning = values, None
             return
-        learning = self.known_learning
-        if learning and learning.untrained and values.basis is not learning.basis:
+        learning = self.known_learning or LearningState(values.basis, self.settings)
+        if values.basis is not learning.basis:
             learning.use_basis(values.basis)
-        elif not learning or values.basis is not learning.basis:
-            learning = LearningState(values.basis, self.settings)
         learning.task.assign("theta", values.theta)
         learning.task.allow_present_values(values.basis.encoder)
         self.values, self.known_learning = learning.values, learning
@@ -163,6 +162,10 @@ class AgentState:
         if missing := [name for name in self.missing if name in names or not names]:
             raise ValueError(pass_again("This model", missing))
 
+    def require_learning(self) -> None:
+        if self.known_learning and self.known_learning.untrained and not self.fit:
+            raise ValueError("The agent has not learnt anything yet. If its fit was interrupted, fit it again.")
+
     def rng(self, purpose: int) -> np.random.Generator:
         """A stream that depends on the seed and on how much has been learnt, and disturbs no other."""
         key = purpose, int(self.learning.clock["draws"])
@@ -177,35 +180,53 @@ class AgentState:
 
     def go_online(self) -> None:
         """Exploring means trying the actions that logged data did not."""
-        if self.coverage and self.coverage.report and self.coverage.report.share < 1:
+        if self.caution and self.caution.report.share < 1:
             warnings.warn(
                 "Learning online lifts the restriction to logged actions; the others are untrained", stacklevel=4
             )
-        self.online, self.coverage = True, None
+        self.online, self.caution = True, None
 
-    def allowed(self, observations: Observation, rows: np.ndarray, action_masks: object = None) -> np.ndarray:
-        """For each row, the actions that `action_masks`, the environment's model and the logged data all allow."""
-        reader = self.values.reader
-        masks = NO_MASKS if action_masks is None else self.actions.masks(action_masks, len(rows))
-        if (by_state := self.settings.allowed) is not None:
-            of_states = by_state[reader.state_numbers(rows)]
-            masks = masks & of_states if len(masks) else of_states
-        if len(masks) and not masks.any(axis=1).all():
-            raise ValueError("action_masks allows no action")
-        if self.coverage:
-            cells = self.coverage.rows(observations, reader, rows)
-            masks, _ = self.coverage.masks(cells, masks if len(masks) else None)
-            if behavior := self.coverage.behavior_model:
-                judged = self.values.action_values(rows) - behavior.caution * behavior.rarity(cells)
-                masks = backup_by_heads(Greedy(), np.where(masks, judged, -np.inf), self.actions.heads)[1] > 0
+    def readable(self, rows: np.ndarray) -> np.ndarray:
+        """With a table's gaps filled, unless the values take them."""
+        return self.schema.filled(rows) if self.schema and not self.values.takes_gaps else rows
+
+    def permitted(self, rows: np.ndarray, action_masks: object = None) -> np.ndarray | None:
+        """For each row, the actions that `action_masks`, the environment's model and the table's flags all allow."""
+        by_state = self.settings.allowed
+        sources = [
+            None if action_masks is None else self.actions.masks(action_masks, len(rows)),
+            None if by_state is None else by_state[self.values.reader.state_numbers(rows)],
+            self.schema.allowed(rows) if self.schema else None,
+        ]
+        if not (given := [masks for masks in sources if masks is not None]):
+            return None
+        masks = np.logical_and.reduce(given)
+        if not masks.any(axis=1).all():
+            raise ValueError("action_masks allows no action" if action_masks is not None else "A row allows no action")
         return masks
+
+    def penalties(self, observations: Observation, rows: np.ndarray, action_masks: object = None) -> np.ndarray | None:
+        """What each action's value loses before the best is chosen: infinity for one that is ruled out."""
+        masks = self.permitted(rows, action_masks)
+        if not (caution := self.caution):
+            return None if masks is None else np.where(masks, 0.0, np.inf)
+        is_own = type(caution.reader) is type(self.values.reader)
+        return caution.penalties(self.readable(rows) if is_own else caution.reader.rows(observations)[0], masks)
 
     def decide(
         self, observations: Observation, rows: np.ndarray, deterministic: bool = True, action_masks: object = None
     ) -> np.ndarray:
         """The choices, of shape (n, heads), for observations and the rows that were read from them."""
-        restricted = action_masks is not None or self.coverage or self.settings.allowed is not None
-        masks = self.allowed(observations, rows, action_masks) if restricted else NO_MASKS
+        masks = NO_MASKS
+        if action_masks is not None or self.caution or self.schema or self.settings.allowed is not None:
+            penalties, rows = self.penalties(observations, rows, action_masks), self.readable(rows)
+            if penalties is not None and self.caution and self.caution.margin:
+                scores = self.values.action_values(rows) - penalties
+                if deterministic:
+                    return best_choices(scores, self.actions.heads)
+                masks = scores == best_by_head(scores, self.actions.heads)
+            elif penalties is not None:
+                masks = np.ascontiguousarray(penalties < np.inf)
         if deterministic:
             return self.values.choose(rows, masks, None, self.predict_draws)
         self.require_code("target_policy")

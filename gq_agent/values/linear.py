@@ -9,6 +9,7 @@ from gq_agent.features.basis import Basis
 from gq_agent.features.choice import Observed, choose_features
 from gq_agent.features.encoder import Encoder
 from gq_agent.features.feature_map import CompiledEncoder
+from gq_agent.features.forest import ForestEncoder, read_bins
 from gq_agent.features.functions import FunctionReader
 from gq_agent.features.network import network_in
 from gq_agent.features.packing import section
@@ -39,14 +40,22 @@ class LinearValues(ValueFunction):
         self.reader, self.heads = basis.reader, basis.heads
 
     def action_values(self, rows: np.ndarray) -> np.ndarray:
+        if isinstance(forest := self.basis.encoder, ForestEncoder):
+            return forest.action_values(read_bins(forest.bins, self.reader, rows), self.theta)
         return self.basis.values(rows, self.theta)
 
+    @property
+    def takes_gaps(self) -> bool:
+        return isinstance(self.basis.encoder, ForestEncoder) and self.basis.encoder.bins.gaps
+
     def choose(self, rows: np.ndarray, masks: np.ndarray, policy: Policy | None, draws: np.ndarray) -> np.ndarray:
+        if isinstance(self.basis.encoder, ForestEncoder):
+            return super().choose(rows, masks, policy, draws)
         return self.basis.decide(rows, self.theta, masks, policy, draws)
 
     def describe(self) -> Json:
         encoder, bounds = self.basis.encoder, self.bounds()
-        if bounds is None or np.all(encoder.arguments.get("discrete", False)):
+        if bounds is None or np.all(encoder.arguments.get("discrete", isinstance(encoder, ForestEncoder))):
             return {"features": encoder.describe()}
         return {"features": encoder.describe(), "low": bounds[0].tolist(), "high": bounds[1].tolist()}
 
@@ -54,6 +63,8 @@ class LinearValues(ValueFunction):
         return {"train/theta_norm": norm(self.theta)}
 
     def bounds(self) -> np.ndarray | None:
+        if isinstance(self.basis.encoder, ForestEncoder):
+            return self.basis.encoder.bins.bounds()
         arguments = self.basis.encoder.arguments
         return np.array([arguments["low"], arguments["high"]]) if "low" in arguments else None
 

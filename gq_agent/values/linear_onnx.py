@@ -6,7 +6,9 @@ import numpy as np
 
 from gq_agent.features.arrays import TableEncoder, VectorEncoder
 from gq_agent.features.basis import Basis
+from gq_agent.features.bins import Bins
 from gq_agent.features.encoder import Encoder
+from gq_agent.features.forest import ForestEncoder
 from gq_agent.features.fourier import FourierEncoder
 from gq_agent.features.grid import GridEncoder
 from gq_agent.features.layers import NORM_FLOOR
@@ -47,12 +49,24 @@ def _subset_tiles(graph: Graph, rows: Tensor, encoder: SubsetEncoder) -> Tensor:
     )
 
 
-def tile_sums(graph: Graph, rows: Tensor, encoder: GridEncoder | SubsetEncoder, weights: np.ndarray) -> Tensor:
-    """For each action, the sum of the active tiles' weights."""
-    tiles = (
-        _grid_tiles(graph, rows, encoder) if isinstance(encoder, GridEncoder) else _subset_tiles(graph, rows, encoder)
-    )
-    return graph("ReduceSum", graph("Gather", encoder.by_feature(weights), tiles), [1], keepdims=0)
+def _bins(graph: Graph, rows: Tensor, bins: Bins) -> Tensor:
+    edges = np.full((len(bins.levels), np.diff(bins.starts).max() + 1), np.inf)
+    edges[np.arange(edges.shape[1]) < np.diff(bins.starts)[:, None]] = bins.edges
+    found = graph("Where", bins.levels > 0, rows, graph.cast(graph.count_below(edges, rows), float))
+    return graph.cast(graph("Where", graph("Equal", rows, rows), found, bins.sizes - 1.0), np.int64)
+
+
+def _leaves(graph: Graph, rows: Tensor, encoder: ForestEncoder) -> Tensor:
+    """All trees are walked at once, and one that has reached a leaf stays there."""
+    roots, columns, offsets, children = map(graph.constant, encoder.tables[4:])
+    binned = _bins(graph, rows, encoder.bins)
+    nodes = graph("Add", graph("Mul", graph("Gather", binned, [0], axis=1), 0), roots)
+    for _ in range(max(tree.depth(encoder.bins) for tree in encoder.trees)):
+        inner = graph("Max", nodes, 0)
+        found = graph("GatherElements", binned, graph("Gather", columns, inner), axis=1)
+        place = graph("Where", graph("Less", nodes, 0), 0, graph("Add", graph("Gather", offsets, inner), found))
+        nodes = graph("Where", graph("Less", nodes, 0), nodes, graph.cast(graph("Gather", children, place), np.int64))
+    return graph("Sub", -1, nodes)
 
 
 def _cosines(graph: Graph, rows: Tensor, encoder: FourierEncoder) -> Tensor:
@@ -77,12 +91,17 @@ def action_values(graph: Graph, rows: Tensor, basis: Basis, weights: np.ndarray)
     if isinstance(encoder, TableEncoder):
         table = basis.values(basis.reader.state_rows(len(encoder.arguments["values"])), weights)
         return graph("Gather", table, graph("Squeeze", graph.cast(rows, np.int64), [1]))
-    if isinstance(encoder, GridEncoder | SubsetEncoder):
-        return graph("Mul", tile_sums(graph, rows, encoder, weights), encoder.layout.scale)
+    if find_active := {GridEncoder: _grid_tiles, SubsetEncoder: _subset_tiles, ForestEncoder: _leaves}.get(
+        type(encoder)
+    ):
+        active = graph("Gather", weights.reshape(-1, encoder.layout.n_actions), find_active(graph, rows, encoder))
+        return graph("Mul", graph("ReduceSum", active, [1], keepdims=0), encoder.layout.scale)
     if isinstance(encoder, NetworkEncoder):
         last_layer = encoder.by_feature(weights) * encoder.layout.scale
         return graph("Add", graph("MatMul", _hidden_units(graph, rows, encoder), last_layer[:-1]), last_layer[-1])
     if isinstance(encoder, FourierEncoder | VectorEncoder):
         features = _cosines(graph, rows, encoder) if isinstance(encoder, FourierEncoder) else rows
         return graph("MatMul", features, weights.reshape(encoder.layout.n_actions, -1).T * encoder.layout.scale)
-    raise ValueError(f"ONNX can hold one-hot, array, tile, Fourier and network features, but not {encoder.describe()}")
+    raise ValueError(
+        f"ONNX can hold one-hot, array, tile, tree, Fourier and network features, but not {encoder.describe()}"
+    )

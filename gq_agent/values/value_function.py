@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from gq_agent.features.packing import Arrays
 from gq_agent.policies import Policy
+from gq_agent.policies.heads import best_choices
 from gq_agent.policies.policy import probabilities
 from gq_agent.spaces.actions import Actions
 from gq_agent.spaces.observations import Reader
@@ -48,13 +49,19 @@ class ValueFunction:
         """Of shape (rows, choices)."""
         raise NotImplementedError
 
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether a row may hold NaN for a missing value."""
+        return False
+
     def choose(self, rows: np.ndarray, masks: np.ndarray, policy: Policy | None, draws: np.ndarray) -> np.ndarray:
         """For each row and head, the first of the best choices, or else a draw from `policy`. `masks` may be empty."""
         values = np.where(masks, self.action_values(rows), -np.inf) if len(masks) else self.action_values(rows)
+        if policy is None:
+            return best_choices(values, self.heads)
         starts = np.cumsum((0, *self.heads[:-1]))
-        by_head = np.split(values, starts[1:], axis=1)
         return starts + np.column_stack(
-            [draw(probabilities(policy, q), draws) if policy else q.argmax(axis=1) for q in by_head]
+            [draw(probabilities(policy, q), draws) for q in np.split(values, starts[1:], axis=1)]
         )
 
     def describe(self) -> Json:

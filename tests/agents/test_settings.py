@@ -38,7 +38,7 @@ def test_choose_features_says_whether_a_fit_may_take_simpler_ones():
     rng = np.random.default_rng(0)
     states, actions = rng.random((2_000, 4)), rng.integers(2, size=2_000)
     data = Transitions(states, actions, states[:, 0] * actions, states, np.ones(2_000, bool))
-    assert len(Agent().learn_offline(data).theta) < 5_000
+    assert "fitted trees and tilings" in Agent().learn_offline(data).settings["features"]
     assert len(Agent(choose_features=False).learn_offline(data).theta) == 16 * 7**4 * 2
 
 

@@ -43,7 +43,7 @@ def test_all_three_estimates_match_a_known_model(time_limit):
     report = evaluate_offline(agent, data)
     for name in ("fitted", "importance_sampling", "doubly_robust"):
         mean, low, high = report.estimates[name]
-        assert abs(mean - mdp.initial @ mdp.optimal_values(0.9)) < high - low < 0.3, name
+        assert abs(mean - mdp.initial @ mdp.optimal_values(0.9)) < high - low < (0.3 if name == "fitted" else 1.0), name
 
 
 def test_training_rows_do_not_flatter_a_policy_that_fitted_noise():

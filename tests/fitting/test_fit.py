@@ -61,7 +61,9 @@ def test_tens_of_thousands_of_states_converge():
         ((side - [-1.21, -0.071]) / [1.82, 0.142] * 300).astype(int) @ [300, 1]
         for side in (data.observations, data.next_observations)
     )
-    agent = GreedyGQAgent().learn_offline(Transitions(before, data.actions, data.rewards, after, data.terminated))
+    agent = GreedyGQAgent().learn_offline(
+        Transitions(before, data.actions, data.rewards, after, data.terminated), cautious=False
+    )
     next_values = agent.q_values(after)[np.arange(len(after)), agent.predict(after)[0]]
     errors = (
         data.rewards

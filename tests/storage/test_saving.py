@@ -76,7 +76,7 @@ def test_a_users_own_loop_goes_on_with_its_trace():
 def test_the_file_is_json_and_plain_arrays():
     GreedyGQAgent("CartPole-v1").save("model")
     with zipfile.ZipFile("model.zip") as archive:
-        assert json.loads(archive.read("model.json"))["version"] == 3
+        assert json.loads(archive.read("model.json"))["version"] == 4
         assert all(
             np.load(archive.open(name), allow_pickle=False) is not None
             for name in archive.namelist()
@@ -122,8 +122,8 @@ def test_clear_errors():
         agent.load("model")
     with pytest.raises(FileNotFoundError):
         GreedyGQAgent.load("nothing")
-    rewrite("model.zip", "model.json", lambda data: data.replace(b'"version": 3', b'"version": 4'))
-    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
+    rewrite("model.zip", "model.json", lambda data: data.replace(b'"version": 4', b'"version": 5'))
+    with pytest.raises(ValueError, match=r"version 5.*Upgrade"):
         GreedyGQAgent.load("model")
 
 

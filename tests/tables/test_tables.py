@@ -64,6 +64,8 @@ def test_every_source_gives_the_same_transitions_in_any_row_order():
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: "Offers, by day\n" + text,
+        lambda text: "Offers,,,,,,\n\n" + text + "# end\n   \n",
+        lambda text: text.replace("\n", "\r\n", 2),
         lambda text: text.replace("\nb,1", "\n\n,,,,,,\nb,1") + "\n\n",
         lambda text: text.replace("plan,usage", "PLAN, Usage ").replace("true", "TRUE"),
         lambda text: frame().to_csv(sep=";", index=False),
@@ -75,7 +77,7 @@ def test_a_file_as_people_save_it(change):
 
 def test_decimal_commas_are_named_and_then_read():
     text = frame().to_csv(sep=";", decimal=",", index=False)
-    with pytest.raises(ValueError, match=r"'usage' holds '1,5' in row 1.*decimal"):
+    with pytest.raises(ValueError, match=r"'profit' holds '10,25' in row 1.*decimal"):
         read(text)
     assert_clean(read(text, decimal=","))
 
@@ -83,14 +85,16 @@ def test_decimal_commas_are_named_and_then_read():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("2.5", "", "'usage' is empty in row 2"),
-        ("2.5", "n/a", "'usage' holds 'n/a' in row 2"),
+        ("2.5", "2.5x", "'usage' holds '2.5x' in row 2"),
+        ("2.5", "inf", "'usage' holds inf in row 2"),
+        ("plus,2.5,", "plus,", "Row 2 of .* too few cells"),
+        ("plus,2.5,", "plus,2,5,", "Row 2 of .* too many cells"),
         ("4.5", "", "'profit' is empty in row 4"),
         ("true,no", "true,", "'offer' is empty in row 2"),
         ("b,3", "b,2", "'day' holds 2 in row 5, as another row"),
         ("b,3", ",3", "'id' is empty in row 5"),
         ("true,yes", "true,Yes", "'offer' holds 'Yes' in row 1.*almost the same"),
-        ("id,day", "Offers,,,,,,\nid,day", "title rows"),
+        ("vip,offer", "usage,offer", "More than one column is called 'usage'"),
         ("usage", "use", "no column 'usage'"),
     ],
 )
@@ -137,5 +141,6 @@ def test_a_saved_model_takes_rows_and_gives_labels():
     assert agent.predict({"kind": "y", "size": 20})[0] == agent.predict(pd.DataFrame(rows).iloc[1])[0] == "stop"
     assert agent.action_labels == ["go", "stop"]
     np.testing.assert_allclose(agent.q_values(rows), [[1, 0], [-1, 0]], atol=0.2)
-    with pytest.raises(ValueError, match="'kind' holds 'z' in row 2, which the model has never seen"):
-        agent.predict({"kind": ["x", "z"], "size": [10, 10]})
+    with pytest.warns(UserWarning, match="'kind' holds 'z' in row 2, which the model has never seen. In all, 2 of"):
+        values = agent.q_values({"kind": ["x", "z", "w"], "size": [10, 10, 10]})
+    np.testing.assert_allclose(values, [[1, 0], [0, 0], [0, 0]], atol=0.25)
