@@ -48,13 +48,16 @@ benchmark-learning: .venv/.installed-dev
 	$(BIN)/python benchmarks/learning.py
 	$(BIN)/python benchmarks/breadth.py
 	$(BIN)/python benchmarks/third_party.py
+	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/logs.py policies
 	$(BIN)/python benchmarks/logs.py estimates
 	$(BIN)/python benchmarks/logs.py scale
 
 benchmark-peers: .venv/.installed-dev
 	$(BIN)/python -m pip install --quiet -e ".[benchmarks]"
+	$(BIN)/python -m pip install --quiet --no-deps -r benchmarks/third-party.txt
 	$(BIN)/python benchmarks/against_sb3.py
+	$(BIN)/python benchmarks/against_trees.py
 	$(PYTHON) -m venv .venv-d3rlpy
 	.venv-d3rlpy/bin/python -m pip install --quiet d3rlpy pandas
 	$(BIN)/python benchmarks/against_d3rlpy.py .venv-d3rlpy/bin/python

@@ -5,16 +5,19 @@ python benchmarks/logs.py policies|estimates|scale [--tuning] [--logs N]
 
 import argparse
 import itertools
-import resource
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import earlier
 import joblib
 import numpy as np
+import polars as pl
 from simulators import HELD_OUT, TUNED_ON
+from worlds import Segments
 
 from gq_agent import GreedyGQAgent, Transitions, evaluate_offline
 
@@ -84,25 +87,42 @@ def estimates(simulators, n_logs):
             )
 
 
+def _commands(path, options, environment):
+    """The wall seconds of `train` and of `evaluate`, and the larger peak of megabytes."""
+    columns = ["--observation", *options["observation"]]
+    columns += [f"--{name}={value}" for name, value in options.items() if name != "observation" and value]
+    seconds, peaks = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        for step in (["train", *columns], ["evaluate", "log_greedy-gq_1"]):
+            command, started = [sys.executable, "-m", "gq_agent", *step, "--dataset", path], time.perf_counter()
+            process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            assert status == 0
+            seconds.append(time.perf_counter() - started)
+            peaks.append(usage.ru_maxrss / 1024)
+    return *seconds, max(peaks)
+
+
 def scale(simulators, largest):
-    """Two commands, as a user runs them, on one file. The first size is run twice, so that compiling is left out."""
-    simulator, command = simulators[0], [sys.executable, "-m", "gq_agent"]
-    columns = ["--observation", *simulator.columns]
-    columns += [f"--{name}={value}" for name, value in simulator.options.items() if name != "observation"]
-    print("| Rows | train, s | evaluate, s | Peak MB |\n|--:|--:|--:|--:|")
-    for rows in (100_000, *(10**power for power in range(5, 8) if 10**power <= largest)):
-        with tempfile.TemporaryDirectory() as folder:
-            length = len(simulator.log(2_000, 0.3, 0)) / 2_000
-            path = Path(folder) / ("log.csv" if rows < 10**7 else "log.parquet")
-            frame = simulator.log(int(rows / length), 0.3, 0)
-            frame.to_csv(path, index=False) if path.suffix == ".csv" else frame.to_parquet(path)
-            del frame
-            times = [time.perf_counter()]
-            for step in (["train", *columns], ["evaluate", "log_greedy-gq_1"]):
-                subprocess.run([*command, *step, "--dataset", path.name], cwd=folder, check=True, capture_output=True)
-                times.append(time.perf_counter())
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-        print(f"| {rows:,} | {times[1] - times[0]:.1f} | {times[2] - times[1]:.1f} | {peak:.0f} |", flush=True)
+    """Two commands, as a user runs them, on one file. A small one comes first, so that compiling is left out."""
+    narrow, wide = simulators[0], Segments(0, size=4, n_idle=46, length=8, habit="skewed", raw=True)
+    makers = {4: (lambda n: narrow.log(n, 0.3, 0), narrow.options), 50: (lambda n: wide.log(n, 0), wide.options)}
+    print("| Columns | Rows | Release | train, s | evaluate, s | Peak MB |\n|--:|--:|---|--:|--:|--:|")
+    for n_columns, (make, options) in makers.items():
+        length, releases = (
+            len(make(2_000)) / 2_000,
+            {"Now": None} | ({"0.2.0": earlier.environment()} if n_columns < 50 else {}),
+        )
+        for rows in (20_000, *(10**power for power in range(5, 8) if 10**power <= largest)):
+            with tempfile.TemporaryDirectory() as folder:
+                pl.from_pandas(make(int(rows / length))).write_csv(path := Path(folder) / "log.csv")
+                for release, environment in releases.items():
+                    train, evaluate, peak = _commands(path, options, environment)
+                    if rows > 20_000:
+                        print(
+                            f"| {n_columns} | {rows:,} | {release} | {train:.1f} | {evaluate:.1f} | {peak:.0f} |",
+                            flush=True,
+                        )
 
 
 if __name__ == "__main__":
@@ -112,6 +132,6 @@ if __name__ == "__main__":
     parser.add_argument("--logs", type=int, help="logs for each row; for scale, the most rows")
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
-    study, count = {"policies": (policies, 5), "estimates": (estimates, 100), "scale": (scale, 10**7)}[options.study]
+    study, count = {"policies": (policies, 5), "estimates": (estimates, 100), "scale": (scale, 10**6)}[options.study]
     with joblib.parallel_config(n_jobs=options.workers):
         study(TUNED_ON if options.tuning else HELD_OUT, options.logs or count)
