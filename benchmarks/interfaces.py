@@ -107,8 +107,10 @@ def logs(folder):
     yield "predict, a frame", sizes, [lambda each=each: each[0].predict(each[2]) for each in fitted]
     agent, policy = fitted[1][0], str(Path(folder, "policy.onnx"))
     agent.export(policy)
-    session, rows = onnxruntime.InferenceSession(policy), frames[1][["x", "y", "z", "kind"]].to_numpy(str)
-    yield "The ONNX policy", sizes, [lambda n=n: session.run(None, {"observations": rows[:n]}) for n in (2_000, None)]
+    session = onnxruntime.InferenceSession(policy)
+    columns = {name: frames[1][name].to_numpy() for name in ("x", "y", "z", "kind")}
+    inputs = [{name: values[:n] for name, values in columns.items()} for n in (2_000, None)]
+    yield "The ONNX policy", sizes, [lambda each=each: session.run(None, each) for each in inputs]
 
 
 def commands(folder):

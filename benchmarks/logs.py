@@ -104,7 +104,7 @@ def _commands(path, options, environment):
 
 
 def scale(simulators, largest):
-    """Two commands, as a user runs them, on one file. A small one comes first, so that compiling is left out."""
+    """Two commands, as a user runs them, on one file. The smallest is run twice, so that compiling is left out."""
     narrow, wide = simulators[0], Segments(0, size=4, n_idle=46, length=8, habit="skewed", raw=True)
     makers = {4: (lambda n: narrow.log(n, 0.3, 0), narrow.options), 50: (lambda n: wide.log(n, 0), wide.options)}
     print("| Columns | Rows | Release | train, s | evaluate, s | Peak MB |\n|--:|--:|---|--:|--:|--:|")
@@ -113,16 +113,17 @@ def scale(simulators, largest):
             len(make(2_000)) / 2_000,
             {"Now": None} | ({"0.2.0": earlier.environment()} if n_columns < 50 else {}),
         )
-        for rows in (20_000, *(10**power for power in range(5, 8) if 10**power <= largest)):
+        for rows in (10**power for power in range(5, 8) if 10**power <= largest):
             with tempfile.TemporaryDirectory() as folder:
                 pl.from_pandas(make(int(rows / length))).write_csv(path := Path(folder) / "log.csv")
                 for release, environment in releases.items():
+                    if rows == 10**5:
+                        _commands(path, options, environment)
                     train, evaluate, peak = _commands(path, options, environment)
-                    if rows > 20_000:
-                        print(
-                            f"| {n_columns} | {rows:,} | {release} | {train:.1f} | {evaluate:.1f} | {peak:.0f} |",
-                            flush=True,
-                        )
+                    print(
+                        f"| {n_columns} | {rows:,} | {release} | {train:.1f} | {evaluate:.1f} | {peak:.0f} |",
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

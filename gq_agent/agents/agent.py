@@ -155,7 +155,7 @@ class Agent(BaseAgent):
         """
         known = self._learner.state
         schema = known.schema
-        observation = schema.encode(observation) if schema else observation
+        observation = known.encoded(observation) if schema else observation
         rows, batched = known.values.reader.rows(observation)
         choices = known.decide(observation, rows, deterministic, action_masks)
         action = known.actions.to_env(choices) if batched else known.actions.one_to_env(choices.item(0), choices.copy)
@@ -164,7 +164,7 @@ class Agent(BaseAgent):
     def q_values(self, obs: Observation) -> np.ndarray:
         """Q(s, ·): shape (A,) for one observation, (n, A) for a batch. A table's actions go as in `action_labels`."""
         known = self._learner.state
-        rows, batched = known.values.reader.rows(known.schema.encode(obs) if known.schema else obs)
+        rows, batched = known.values.reader.rows(known.encoded(obs))
         values = known.values.action_values(known.readable(rows))
         return values if batched else values[0]
 

@@ -35,6 +35,8 @@ def _holds_flags(cells: Cells) -> bool:
 def _holds_amounts(cells: Cells) -> bool:
     """Mostly numbers with a few others are numbers with a fault. So are many amounts with a unit, such as 0.3kg."""
     counts = {text: count for text, count in cells.counts().items() if not numerals.is_missing(text)}
+    if not counts:
+        return not any(cells.counts())  # words alone, such as "none", may be labels
     if all(text.isdigit() for text in counts):
         return not any(map(numerals.has_leading_zero, counts))
     units = {text: "" if text.lower() in numerals.FLAGS else numerals.unit_of(text) for text in counts}
@@ -54,7 +56,9 @@ def _labels(sides: list[Cells], most: int) -> Column:
     checks.within_limit(f"categories in column {name!r}", len(texts), most, "Is it an identifier?")
     written = [text for text in texts if text]
     values = np.array(numerals.numbers(written, sides[0].decimal if sides[0].texts else "."))
-    is_exact = np.all(np.abs(values) < 2**53) and 0 < len(np.unique(values)) == len(written)
+    is_exact = np.all(np.abs(values) < 2**53) and 0 < len(np.unique(values)) == len(
+        {text.removesuffix(".0") for text in written}
+    )
     if is_exact and not any(numerals.has_leading_zero(text) or text.lower() in numerals.FLAGS for text in written):
         return Column(name, Kind.CODE, _number_labels(values))
     return Column(name, Kind.TEXT, list(texts))
@@ -86,6 +90,14 @@ def observation_columns(sides: list[Cells], is_category: bool, most_levels: int)
 
 def flag_column(name: str) -> Column:
     return Column(name, Kind.FLAG, [0, 1])
+
+
+def with_missing_actions(cells: Cells) -> Cells:
+    """Among numbers, NA is an empty cell. But "none" may well be an action."""
+    texts = ["" if text.lower() in numerals.NOT_AVAILABLE else text for text in cells.texts or ()]
+    if texts == (cells.texts or []) or not all(numerals.unit_of(text) == "" for text in texts if text):
+        return cells
+    return Cells(cells.name, np.array(texts, object)[cells.values], cells.rows, decimal=cells.decimal)
 
 
 def action_column(cells: Cells, is_category: bool) -> Column:

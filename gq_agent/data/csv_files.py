@@ -5,6 +5,7 @@ import csv
 import gzip
 import itertools
 import shutil
+import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -102,8 +103,15 @@ def read_csv(
     numbers, plain = zip(
         *(_as_number(cell, name in labels, decimal) for cell, name in zip(cells, names, strict=True)), strict=True
     )
-    tests = ", ".join(f"bool_and({test})" for test in plain)
-    n_rows, *are_plain = database.execute(f"SELECT count(*), {tests} FROM {source}", parameters).fetchall()[0]
+    # A column with no number at all may hold the label "none".
+    tests = ", ".join(f"bool_and({test}) AND count({number}) > 0" for number, test in zip(numbers, plain, strict=True))
+    like_rows = f"CASE WHEN contains(cell, chr(10)) AND len(split(cell, $separator)) >= {len(header)} THEN cell END"
+    swallowing = f"min(coalesce({', '.join(like_rows.replace('cell', each) for each in columns)}))"
+    survey = database.execute(f"SELECT count(*), {swallowing}, {tests} FROM {source}", parameters)
+    n_rows, swallowed, *are_plain = survey.fetchall()[0]
+    if swallowed:
+        message = f"A quoted cell of {path} spans lines that look like rows. Is a quotation mark out of place?"
+        warnings.warn(f"{message} It holds {checks.brief(swallowed)}", stacklevel=6)
     checks.within_limit("rows", n_rows, limits.TRANSITIONS)
     _refuse_broken_rows(database, path, len(header))
     chosen = [number if is_plain else cell for number, is_plain, cell in zip(numbers, are_plain, cells, strict=True)]

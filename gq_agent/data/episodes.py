@@ -79,6 +79,17 @@ def _padding(rows: _Rows, flagged: np.ndarray, idle: np.ndarray, rewards: np.nda
     return padding & (not (trailing.all() or pays_anew[padding].any()))  # else they are episodes of one step
 
 
+def _ends_to_drop(goes_on: np.ndarray, survives: np.ndarray, is_cut: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """A row after which the log stops is no transition. Were all ends at that step kept, it would look too deadly.
+
+    So at each step, the same share of the ends is dropped as of the rows that go on.
+    """
+    places = np.arange(len(goes_on))
+    steps = places - np.maximum.accumulate(places * ~np.append(False, goes_on[:-1]))
+    shares = np.bincount(steps, is_cut) / np.maximum(np.bincount(steps, survives), 1)
+    return ends & (np.random.default_rng(0).random(len(steps)) < shares[steps])
+
+
 def _durations(
     rows: _Rows, options: TableOptions, kept: np.ndarray, gaps: np.ndarray, ends: np.ndarray
 ) -> np.ndarray | None:
@@ -128,14 +139,13 @@ def find_decisions(cells: dict[str, Cells], options: TableOptions) -> Decisions:
         steps.refuse(again, "as another row of its episode does. Is episode= right?")
 
     is_kept = deciding & (terminated | has_next | bool(options.next_observation))
+    is_kept &= ~_ends_to_drop(goes_on, deciding & ~terminated, deciding & ~is_kept, terminated)
     if not len(kept := np.flatnonzero(is_kept)):
         raise ValueError("No row is followed by another of its episode. Are episode= and ends= right?")
     gaps = np.where(has_next, np.roll(rows.steps, -1) - rows.steps, np.nan)[kept]
     notes, warnings = [], _uneven(rows, options, kept, gaps)
     if n_cut := np.count_nonzero(deciding & ~is_kept):
-        notes.append(
-            f"{n_cut:,} rows are the last of an episode that was cut short, and serve only as next observations."
-        )
+        notes.append(f"{n_cut:,} rows lie where the log cuts episodes short, and serve only as next observations.")
     if padding.any():
         first = rows.cells(options.action).rows[padding].min()
         warnings.append(

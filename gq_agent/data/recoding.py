@@ -51,6 +51,8 @@ def recoded(data: Transitions, schema: Schema | None, space: spaces.Space) -> Tr
         if own.gates:
             raise ValueError("This agent was not fitted to a table, so it cannot honour allowed=. Use a new agent.")
         return _as_plain_numbers(data, own, space)
+    if own.options["allowed"] not in ({}, schema.options["allowed"]):
+        raise ValueError("This table's allowed= differs from the model's, whose rules cannot change. Fit a new agent.")
     if (own.columns, own.action) == (schema.columns, schema.action):
         return data
     names = list(dict.fromkeys(column.name for column in own.columns))

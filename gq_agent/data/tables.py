@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gq_agent.data.columns import FEW_VALUES, action_column, flag_column, observation_columns, with_typical
+from gq_agent.data.columns import (
+    FEW_VALUES,
+    action_column,
+    flag_column,
+    observation_columns,
+    with_missing_actions,
+    with_typical,
+)
 from gq_agent.data.episodes import Decisions, find_decisions
 from gq_agent.data.table_files import Frame, read_columns
 from gq_agent.data.table_options import TableOptions
@@ -66,6 +73,7 @@ def _against_the_rules(cells: dict[str, Cells], options: TableOptions, rows: np.
 
 def read_table(source: PathLike | Frame, options: TableOptions) -> Table:
     cells = read_columns(source, options.names(), options.labels(), options.decimal, options.encoding)
+    cells[options.action] = with_missing_actions(cells[options.action])
     found = find_decisions(cells, options)
     columns, observations, next_observations = _observations(cells, options, found)
     taken, chances = cells[options.action].part(found.rows), None

@@ -22,6 +22,7 @@ from gq_agent.fitting.tally import Observations, Tally, chosen_values
 
 _FOLDS = 4
 _FEWEST_ROWS = 5  # that must carry the weight, for an interval
+_LEAST_CHANCE = 0.03  # that is estimated, as a share of an even one. The regression may stray below 0.
 _SURE = 2.0  # standard errors
 _FITTED_WEIGHTS = 0.3  # what they add to the error, as a share. Only those of the starts are known exactly.
 
@@ -70,7 +71,8 @@ class Appraisal:
         assert isinstance(outcome.regressor, Boosted)
         self._q, self._next_q = self._out_of_fold(chooser.tally, outcome.regressor)
         if chances is None:
-            chances = fit_behavior(chooser.tally).q[chooser.tally.here[:, None], experience.choices].prod(axis=1)
+            by_head = fit_behavior(chooser.tally).q[chooser.tally.here[:, None], experience.choices]
+            chances = np.maximum(by_head, _LEAST_CHANCE / np.array(heads)).prod(axis=1)
         self._chances = chances
         self._occupancy = occupancy_ratios(chooser, self._steady_ratios(choices), gamma)
 
@@ -86,7 +88,7 @@ class Appraisal:
     def ratios(self, choices: np.ndarray) -> np.ndarray:
         """π(a|s) / b(a|s)."""
         agrees = (choices[: len(self.experience)] == self.experience.choices).all(axis=1)
-        return agrees / np.maximum(self._chances, 1e-300)
+        return agrees / self._chances
 
     def _steady_ratios(self, choices: np.ndarray) -> np.ndarray:
         """Capped (Ionides 2008). What is cut off then counts as never shown."""

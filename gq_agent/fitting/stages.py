@@ -44,11 +44,21 @@ def _stepping(leaf_type: str) -> Compiled:
     ) -> None:
         for number in range(len(states)):
             state = np.uint32(states[number])
-            steps[leaves[state]] += sums[number] - counts[number] * values[state] if len(values) else sums[number]
+            steps[leaves[state]] += sums[number] - counts[number] * values[state]
         for leaf in range(len(steps)):
             steps[leaf] *= gains[leaf]
         for each in range(len(values)):
             values[each] += steps[leaves[each]]
+
+    return run
+
+
+@functools.cache
+@kernel
+def _counting(leaf_type: str) -> Compiled:
+    def run(leaves: np.ndarray, states: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
+        for number in range(len(states)):
+            out[leaves[np.uint32(states[number])]] += counts[number]
 
     return run
 
@@ -72,9 +82,11 @@ class LayerFit:
     def __init__(self, layer: Layer, leaves: Leaves, states: np.ndarray, counts: np.ndarray) -> None:
         self._states, self._counts = states, counts
         self._leaves = [leaves.of(stage.tree) for stage in layer]
-        self._gains = [np.ones(stage.tree.n_leaves) for stage in layer]
-        # A pass over no values adds up the counts.
-        self._gains = list(map(Stage.gains, layer, self.fit(counts, np.zeros(0)), strict=True))
+        self._gains = []
+        for stage, found in zip(layer, self._leaves, strict=True):
+            in_leaves = np.zeros(stage.tree.n_leaves)
+            _counting(found.dtype.str)(found, states, counts, in_leaves)
+            self._gains.append(stage.gains(in_leaves))
 
     def fit(self, sums: np.ndarray, values: np.ndarray) -> Steps:
         """Move `values`, which has a number for every state, towards targets with these sums."""

@@ -72,9 +72,8 @@ class Tilings:
         n_sweeps = min(max(_MOST_TILINGS // len(groups), _FEWEST_SWEEPS), _SWEEPS)
         strides = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])  # so that the shifts cover every combination evenly
         sides = [_COARSEST] * len(groups)
-        for number, side in enumerate(
-            np.geomspace(_COARSEST, _FINEST**3 / _COARSEST**2, 3 * n_sweeps).clip(max=_FINEST)
-        ):
+        growing = np.geomspace(_COARSEST, _FINEST, n_sweeps)
+        for number, side in enumerate([*growing, *[_FINEST] * 2 * n_sweeps]):  # a log with little noise needs many
             shifts = np.resize(strides, len(self._counts)) * (number + 1) % 1
             sides = [side if self._fits(group, side) else last for group, last in zip(groups, sides, strict=True)]
             yield [self._tiling(group, each, shifts) for group, each in zip(groups, sides, strict=True)]
@@ -93,7 +92,7 @@ class Tilings:
         return {name: groups for name, groups in families.items() if groups}
 
     def table(self) -> Sweep:
-        """The last tree has a leaf for each state; those before it, for each column's levels. None if they are many."""
+        """The last tree has a leaf for each state; those before it, for each column's levels. Empty if too many."""
         columns = self.varying or [0]
         if not self._seen.bins.levels[columns].all():
             return []

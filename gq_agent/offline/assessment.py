@@ -19,6 +19,7 @@ from gq_agent.fitting.tally import Observations
 from gq_agent.offline.learning import PASSES, learn_by_fit, open_passes, take_in
 from gq_agent.offline.log import Log, observations_in
 from gq_agent.spaces.batches import map_leaves
+from gq_agent.support.hashing import mix
 from gq_agent.training.driver import drive
 from gq_agent.training.state import AgentState
 
@@ -26,6 +27,7 @@ FITTED, SAMPLED, ROBUST, LOGGED = "fitted", "importance_sampling", "doubly_robus
 _FOLDS = 3
 _ENTANGLED = 2**0.5  # each fold's noise also shapes the policies that the others judge, which may double the variance
 _ENOUGH_FRESH = 0.3  # of the episodes, for those alone to be scored
+_DISTINCT = 0.99  # of the episodes differ from all others, where they do not repeat by chance
 _WHOLE_LOG = 0.9  # of a log's episodes match where it is the same log, since a file may lose digits
 
 type Span = tuple[float, float, float]  # an estimate, and the ends of its interval or NaN
@@ -83,8 +85,8 @@ def _estimates(appraisal: Appraisal, choices: np.ndarray, gamma: float, has_chan
 def _span(estimate: Estimate, flattered: Estimate | None, lowest: float, highest: float) -> Span:
     """A policy seems better than it is by the episodes that trained it. So such an estimate only sets the upper end."""
     low, high = estimate.interval(_ENTANGLED if flattered else 1.0)
-    if flattered:
-        high = np.fmax(high, flattered.interval()[1]) + 0 * high
+    if flattered and flattered.interval()[1] > high:
+        high = flattered.interval()[1]
     if lowest == highest:  # rewards that never differ say nothing of those that were not met
         low = high = np.nan
     return tuple(np.clip([estimate.value, low, high], lowest, highest).tolist())
@@ -146,10 +148,8 @@ def _cross_fitted(log: Log) -> Assessment:
     folds = experience.folds(_FOLDS)
     if len(np.unique(folds)) < _FOLDS:
         raise ValueError("The policy was trained on this data, which is too little to hold any out")
-    groups = experience.groups()
-    affordable = np.random.default_rng(1).random(groups[-1] + 1)[groups] < MOST_ROWS / len(folds) * _FOLDS / (
-        _FOLDS - 1
-    )
+    groups, share = experience.groups(), MOST_ROWS / (len(experience) * (1 - 1 / _FOLDS))  # that a fit can afford
+    affordable = np.random.default_rng(1).random(groups[-1] + 1)[groups] < share
     choices = np.zeros((len(experience) + len(experience.cut), len(log.state.actions.heads)), np.int64)
     for inside in (folds == fold for fold in range(_FOLDS)):
         twin = _refitted(log.state, log.data.part(~inside & affordable if (~inside & affordable).any() else ~inside))
@@ -161,14 +161,18 @@ def _cross_fitted(log: Log) -> Assessment:
 
 
 def _trained_on(keys: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """Which episodes the agent has learnt from. Where episodes often repeat by chance, the whole log must match."""
-    if len(np.unique(keys)) >= 0.99 * len(keys):
-        return np.isin(keys, trained)
-    shared = min(len(keys), len(trained))
-    same = shared > 0 and (
-        np.mean(keys[:shared] == trained[:shared]) > _WHOLE_LOG or np.array_equal(np.sort(keys), np.sort(trained))
-    )
-    return (np.arange(len(keys)) < shared) & same
+    """Which episodes the agent has learnt from. Where episodes repeat by chance, a whole run of them must match."""
+    if np.array_equal(np.sort(keys), np.sort(trained)):
+        return np.ones(len(keys), bool)
+    runs, trained_runs, length = keys, trained, 1
+    repeats = len(np.unique(keys)) < _DISTINCT * len(keys)
+    while repeats:  # until the runs are twice as long as it takes to tell them apart
+        repeats = len(np.unique(runs)) < len(runs)
+        runs, trained_runs = (mix(mix(0, each[:-length]), each[length:]) for each in (runs, trained_runs))
+        length *= 2
+    starts = np.flatnonzero(np.isin(runs, trained_runs))
+    opened, closed = (np.bincount(starts + shift, minlength=len(keys) + 1) for shift in (0, length))
+    return np.cumsum(opened - closed)[:-1] > 0
 
 
 def assess(state: AgentState, data: Transitions) -> Assessment:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gq_agent.features.functions import FunctionReader
 from gq_agent.spaces.schema import Label
 from gq_agent.support.aliases import Observation
 from gq_agent.training.state import AgentState
@@ -26,8 +27,8 @@ class Explanation(NamedTuple):
 
 
 def explain(state: AgentState, row: Observation) -> Explanation:
-    if not (schema := state.schema):
-        raise ValueError("Only an agent that was fitted to a table has columns to explain its action by")
+    if not (schema := state.schema) or isinstance(state.values.reader, FunctionReader):
+        raise ValueError("explain needs an agent that was fitted to a table, with built-in features")
     observation = schema.encode(row)
     rows = state.values.reader.rows(observation)[0]
     if len(rows) != 1:

@@ -48,10 +48,19 @@ def observations_in(data: Transitions, reader: Reader, rows: np.ndarray) -> Obse
     return Observations(reader, Bins.of(rows, levels, gaps=data.schema is not None), unordered)
 
 
+def _filled(data: Transitions) -> Transitions:
+    if not data.schema:
+        return data
+    before, after = map(data.schema.filled_codes, (data.observations, data.next_observations))
+    return dataclasses.replace(data, observations=before, next_observations=after)
+
+
 class Log:
     """`experience` has the agent's own rows, and `plain` those that trees read: see `reader_for_logs`."""
 
     def __init__(self, state: AgentState, data: Transitions) -> None:
+        if isinstance(state.values.reader, FunctionReader):
+            data = _filled(data)
         self.state, self.data = state, data
         self.experience = self.plain = Experience.read(data, state.values.reader, state.actions)
         self.reader = reader_for_logs(state.values.reader)
@@ -63,13 +72,7 @@ class Log:
 
     def without_gaps(self) -> Log:
         """For features that take none."""
-        if not self.data.schema:
-            return self
-        before, after = (
-            tuple(self.data.schema.filled(np.column_stack(side)).T)
-            for side in (self.data.observations, self.data.next_observations)
-        )
-        return Log(self.state, dataclasses.replace(self.data, observations=before, next_observations=after))
+        return Log(self.state, _filled(self.data)) if self.data.schema else self
 
     @property
     def may_choose_features(self) -> bool:

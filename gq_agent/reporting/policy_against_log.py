@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from gq_agent.data.transitions import Transitions
 from gq_agent.features.functions import FunctionReader
+from gq_agent.offline.log import Log
 from gq_agent.reporting import plots
 from gq_agent.reporting.intervals import Interval
 from gq_agent.spaces.schema import PERIODS, Column, Kind
@@ -100,9 +101,9 @@ def _actions(state: AgentState, logged: np.ndarray, chosen: np.ndarray) -> tuple
 
 def draw(path: Path, title: str, estimates: dict[str, Interval], state: AgentState, data: Transitions) -> None:
     data = data.part(np.random.default_rng(0).random(len(data)) < _ROWS / len(data))
-    reader = state.values.reader
-    rows = reader.batch(data.observations, len(data)).astype(float)
-    choices, logged = state.decide(data.observations, rows), state.actions.from_env(data.actions)
+    reader, log = state.values.reader, Log(state, data)
+    rows, logged = log.experience.rows.astype(float), log.experience.choices
+    choices = state.decide(log.data.observations, rows)
     sides, actions = _actions(state, logged, choices)
     readable = (
         not isinstance(reader, FunctionReader)

@@ -1,5 +1,6 @@
 """One column of a table, which is read as whatever its role asks for: labels, numbers, flags or times."""
 
+import datetime
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,11 +27,15 @@ def find_column(name: str, names: Sequence[object]) -> int:
     return found[0]
 
 
-def as_text(value: object) -> str:
-    """It is "" for an empty cell, and 3.0 reads as 3."""
+def as_text(value: object, decimal: str = ".") -> str:
+    """It is "" for an empty cell, 3.0 reads as 3, and a length of time as its days."""
     if value is None or str(value) == "<NA>" or value != value:
         return ""
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+    if isinstance(value, datetime.timedelta):
+        value = value / datetime.timedelta(days=1)
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() else str(value).replace(".", decimal)
+    return str(value).strip()
 
 
 class Cells:
@@ -48,7 +53,7 @@ class Cells:
             found = np.fromiter(
                 (places.setdefault(each, len(places)) for each in values.tolist()), np.int32, len(values)
             )
-            texts = list(map(as_text, places))
+            texts = [as_text(each, decimal) for each in places]
             self.texts = sorted(set(texts))
             order = {text: place for place, text in enumerate(self.texts)}
             self.values = np.array([order[text] for text in texts], np.int32)[found]
@@ -91,6 +96,8 @@ class Cells:
             values = self._by_text(numerals.numbers(self.texts, self.decimal))
             if self.decimal == "." and any("," in text for text in self.texts):
                 advice = '. For decimal commas, pass decimal="," (--decimal ,). Else remove the thousands separators'
+            if self.decimal == "," and any("." in text for text in self.texts):
+                advice = '. This table is read with decimal commas; for points, pass decimal="." (--decimal .)'
         else:
             values = self.values / np.timedelta64(1, "D") if self.values.dtype.kind == "m" else self.values
         self.refuse(np.isinf(values), f"where a finite number is needed{advice}")

@@ -5,7 +5,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+NOT_AVAILABLE = ("na", "n/a", "#n/a", "nan", "null")
+MISSING = ("", *NOT_AVAILABLE, "none", "-", "?")
 FLAGS = {"true": 1.0, "false": 0.0}
 # What a spreadsheet may make of a number, such as 1,5 or (3) or 40%; and perhaps a unit.
 _LIKE_A_NUMBER = re.compile(r"[-+−(\s]*[.,]?\d[\d.,'’\s]*(?:[eE][-+]?\d+)?\)?(?P<unit>[^\d]{0,6})")

@@ -147,7 +147,7 @@ class Schema:
         all_codes = []
         for column in self.columns:
             values = column_values(table, names, column.name)
-            cells = Cells(column.name, values.ravel(), np.arange(1, values.size + 1))
+            cells = Cells(column.name, values.ravel(), np.arange(1, values.size + 1), decimal=self.options["decimal"])
             codes = column.encode(cells)
             if note := column.unknown(cells, codes):
                 warnings.warn(note, stacklevel=3)
@@ -170,6 +170,9 @@ class Schema:
 
     def filled(self, rows: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(rows), self.usual, rows)
+
+    def filled_codes(self, codes: Codes) -> Codes:
+        return tuple(np.where(np.isnan(each), usual, each) for each, usual in zip(codes, self.usual, strict=True))
 
     @functools.cached_property
     def gates(self) -> dict[int, int]:

@@ -1,11 +1,15 @@
 """What logged data showed, in a model's archive."""
 
+import numpy as np
+from gymnasium import spaces
+
+from gq_agent.features.functions import FunctionReader
 from gq_agent.features.packing import Arrays, prefixed, section
 from gq_agent.spaces.actions import Actions
 from gq_agent.support import checks, limits
 from gq_agent.support.aliases import Json
 from gq_agent.values import ValueFunction
-from gq_agent.values.caution import Caution, CoverageReport
+from gq_agent.values.caution import Caution, CoverageReport, reader_for_logs
 from gq_agent.values.value_function import Packed
 
 
@@ -20,9 +24,11 @@ def pack_caution(caution: Caution, arrays: Arrays) -> Json:
 
 
 def unpack_caution(stored: Json, arrays: Arrays, values: ValueFunction, actions: Actions) -> Caution:
+    reader = reader_for_logs(values.reader)
+    space = spaces.Box(-np.inf, np.inf, (reader.width,)) if isinstance(reader, FunctionReader) else reader.space
     tallies = [
         ValueFunction.kinds[tally["kind"]].unpack(
-            Packed(tally["description"], section(arrays, f"caution.{number}.")), values.reader.space, actions, None
+            Packed(tally["description"], section(arrays, f"caution.{number}.")), space, actions, None
         )
         for number, tally in enumerate(stored["tallies"])
     ]

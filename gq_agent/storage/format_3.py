@@ -38,7 +38,6 @@ class TiledEvidence(ValueFunction):
         self._by_rarity = (
             _ROOT_OF_PLENTY / checks.finite_array("rarities", arrays.get("behavior.rarities", [1.0]))
         ) ** 2
-        self.reader = self._seen.reader if self._seen else None  # type: ignore[assignment]
 
     def _tiles(self, prefix: str, name: str, space: spaces.Space) -> LinearValues | None:
         if not (arguments := section(self._arrays, f"{prefix}grid.")):

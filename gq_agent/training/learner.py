@@ -103,8 +103,8 @@ class Learner:
             ):
                 self._begin_with_tiles(data)
             return data
-        if data.schema:
-            data.schema.gates  # noqa: B018 (refuses an action that the log lacks)
+        if data.schema and data.schema.gates and callable(self.chosen.get("features")):
+            raise ValueError("allowed= needs built-in features, and these are a function")
         observations, actions = data.spaces()
         if np.ndim(table := self.chosen.get("features", ())) == 3:  # the array knows states that the data may lack
             observations = data.observation_space or Discrete(np.shape(table)[0])

@@ -129,9 +129,10 @@ class TableLoop(OwnLoop):
     def _read(self, row: Observation, mask: object) -> tuple[Observation, object]:
         state = self.actors.state
         assert state.schema
-        rows = state.values.reader.row(state.schema.encode(row))[None]
-        permitted = state.permitted(rows, mask)
-        return tuple(state.readable(rows)[0]), None if permitted is None else permitted[0]
+        codes = state.encoded(row)
+        permitted = state.permitted(state.values.reader.row(codes)[None], mask)
+        observation = codes if state.values.takes_gaps else state.schema.filled_codes(codes)
+        return observation, None if permitted is None else permitted[0]
 
     def _code(self, label: Action) -> Action:
         schema = self.actors.state.schema

@@ -16,6 +16,7 @@ from gq_agent.features.choice import (
     network_wins,
     parse_features,
 )
+from gq_agent.features.functions import FunctionReader
 from gq_agent.features.network import Network, network_in
 from gq_agent.features.spaces import raw_space, source_fingerprint
 from gq_agent.policies import Policy
@@ -30,7 +31,7 @@ from gq_agent.spaces.schema import Schema
 from gq_agent.support.aliases import Json, Observation, Options
 from gq_agent.training.learning_state import LearningState
 from gq_agent.values import LinearValues, ValueFunction
-from gq_agent.values.caution import Caution
+from gq_agent.values.caution import Caution, reader_for_logs
 from gq_agent.values.value_function import draw
 
 
@@ -186,9 +187,17 @@ class AgentState:
             )
         self.online, self.caution = True, None
 
+    def encoded(self, table: Observation) -> Observation:
+        """A table's rows as observations. A user's function gets no gaps."""
+        if not self.schema:
+            return table
+        codes = self.schema.encode(table)
+        return self.schema.filled_codes(codes) if isinstance(self.values.reader, FunctionReader) else codes
+
     def readable(self, rows: np.ndarray) -> np.ndarray:
-        """With a table's gaps filled, unless the values take them."""
-        return self.schema.filled(rows) if self.schema and not self.values.takes_gaps else rows
+        """With a table's gaps filled, unless the values take them or a function has made the rows."""
+        is_ready = self.values.takes_gaps or isinstance(self.values.reader, FunctionReader)
+        return rows if is_ready or not self.schema else self.schema.filled(rows)
 
     def permitted(self, rows: np.ndarray, action_masks: object = None) -> np.ndarray | None:
         """For each row, the actions that `action_masks`, the environment's model and the table's flags all allow."""
@@ -210,8 +219,10 @@ class AgentState:
         masks = self.permitted(rows, action_masks)
         if not (caution := self.caution):
             return None if masks is None else np.where(masks, 0.0, np.inf)
-        is_own = type(caution.reader) is type(self.values.reader)
-        return caution.penalties(self.readable(rows) if is_own else caution.reader.rows(observations)[0], masks)
+        reader = reader_for_logs(self.values.reader)
+        return caution.penalties(
+            self.readable(rows) if reader is self.values.reader else reader.rows(observations)[0], masks
+        )
 
     def decide(
         self, observations: Observation, rows: np.ndarray, deterministic: bool = True, action_masks: object = None

@@ -62,10 +62,6 @@ class Caution:
     margin: float  # what an action with one row of evidence loses
     report: CoverageReport
 
-    @property
-    def reader(self) -> Reader:
-        return self.tallies[0].reader
-
     def evidence(self, rows: np.ndarray) -> np.ndarray:
         return sum(each.action_values(rows) for each in self.tallies) / np.asarray(self.freedom)
 

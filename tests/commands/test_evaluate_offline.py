@@ -110,3 +110,15 @@ def test_the_training_log_cannot_judge_an_agent_that_has_learnt_more(online):
     agent.learn(10) if online else agent.learn_offline(logged("MDP3", 3_000, seed=1, max_episode_steps=20), 1)
     with pytest.raises(ValueError, match="from more besides"):
         evaluate_offline(agent, data)
+
+
+def test_training_episodes_are_known_though_they_repeat():
+    def clicks(seed):
+        data = bandit(seed, size=2_000)
+        return Transitions(data.observations, data.actions, data.rewards > 1, data.observations, data.terminated)
+
+    agent, later = GreedyGQAgent().learn_offline(clicks(0)), np.arange(2_000) >= 100
+    assert "trained on these" in evaluate_offline(agent, clicks(0).part(later)).note
+    assert evaluate_offline(agent, clicks(1)).note is None
+    with pytest.raises(ValueError, match="from more besides"):
+        evaluate_offline(agent.learn_offline(clicks(1)), clicks(1))

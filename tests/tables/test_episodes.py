@@ -51,7 +51,7 @@ def test_a_last_row_may_hold_only_the_final_observation(options, terminated):
 
 def test_rows_that_are_no_transitions_are_counted():
     assert (
-        "2 rows are the last of an episode"
+        "2 rows lie where the log cuts"
         in read([(1, 0.5, 0, 1, 0), (1, 0.5, 0, 1, 0), (2, 0.5, 0, 1, 0)], ends="truncated").notes[0]
     )
 
@@ -107,3 +107,29 @@ def test_durations_are_checked_and_need_the_fit():
         Transitions.from_table(quick_or_slow(0).replace({"days": {2: -2}}), **TIMED, duration="days")
     with pytest.raises(ValueError, match="needs the least-squares fit"):
         GreedyGQAgent().learn_offline(Transitions.from_table(quick_or_slow(0), **TIMED, duration="days"), epochs=1)
+
+
+@pytest.mark.parametrize("longest", [lambda rng: 3, lambda rng: rng.integers(2, 6)], ids=["fixed", "random"])
+def test_a_cut_does_not_make_ends_look_likelier(longest):
+    """Being pushy pays 1.5 and loses the customer with chance 0.3. Being gentle pays 1, with chance 0.05."""
+    rng, rows = np.random.default_rng(0), []
+    for customer in range(6_000):
+        for _ in range(longest(rng)):
+            pushy = rng.random() < 0.5
+            rows.append((customer, 0, pushy, 1.5 if pushy else 1.0, rng.random() < (0.3 if pushy else 0.05)))
+            if rows[-1][-1]:
+                break
+    data = read(rows, terminated="end")
+    report = evaluate_offline(GreedyGQAgent(gamma=0.95).learn_offline(data), data)
+    assert report.value == pytest.approx(1 / (1 - 0.95 * 0.95), rel=0.08)
+    assert report.logged_value == pytest.approx(1.25 / (1 - 0.95 * 0.825), rel=0.04)
+    assert report.verdict == "better"
+
+
+def test_a_final_row_as_r_writes_it():
+    data = read(
+        [(1, 1.5, "0", "1", 0), (1, 2.5, "NA", "NA", 0), (2, 1.5, "1", "1", 0), (2, 2.5, "NA", "0", 0)],
+        ends="truncated",
+    )
+    assert data.schema.action.labels == [0, 1]
+    assert len(data) == 2

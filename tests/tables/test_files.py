@@ -52,6 +52,7 @@ def test_a_compressed_file():
         ["007", "07", "7"],
         ["NA", "EU", "None"],
         ["10 mg", "20 mg"],
+        ["none", "none"],
         ['5" disk', "tape"],
     ],
 )
@@ -60,6 +61,7 @@ def test_labels_are_kept_and_no_row_is_lost(cells):
     assert column(one_step(path)) == cells
 
 
+@pytest.mark.filterwarnings("ignore:A quoted cell")
 @given(st.lists(st.text("ab ,;'\"#\n\\é", min_size=1, max_size=5).map("x{}x".format), min_size=1, max_size=8))
 def test_any_text_survives_a_round_trip(cells):
     pd.DataFrame({"x": cells, "a": "go", "r": 1}).to_csv("log.csv", index=False)
@@ -100,7 +102,8 @@ def test_amounts_that_are_not_plain_numbers_are_refused(cells, decimal):
         (["0%", "10%"], ["0%", "10%"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
         (["10", "2.5"], [2.5, 10]),
-        (["10", "2"], [2, 10]),
+        (["10", "2", "2.0"], [2, 10]),
+        (["none", "5"], ["5", "none"]),
     ],
 )
 def test_actions_are_labels(cells, labels):
@@ -179,3 +182,9 @@ def test_zoned_times_in_polars_and_parquet():
     table = pl.from_pandas(pd.DataFrame({"x": TIMES.tz_localize("Europe/Paris"), "a": 0, "r": 1}))
     table.write_parquet("log.parquet")
     assert in_order(table) == in_order("log.parquet") == [2, 3, 1]
+
+
+def test_a_quotation_mark_that_swallows_rows_is_told():
+    Path("log.csv").write_text('note,a,r\n"call back,go,1\nfine,go,2\nscreen 15",go,3\nfine,go,4\n')
+    with pytest.warns(UserWarning, match="spans lines that look like rows.*call back"):
+        one_step("log.csv", None)

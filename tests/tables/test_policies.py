@@ -7,6 +7,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import state_of
 
 from gq_agent import GreedyGQAgent, Transitions, evaluate_offline
 
@@ -108,6 +109,8 @@ def test_allowed_is_checked():
     table = with_rule(decisions(0, 100))
     with pytest.raises(ValueError, match="allowed names the action 'lone'"):
         fitted(table, allowed={"lone": "eligible"})
+    with pytest.raises(ValueError, match="whose rules cannot change"):
+        evaluate_offline(fitted(table), table, allowed={"loan": "eligible"})
     with pytest.warns(UserWarning, match="yet 'loan' was taken"):
         fitted(table.assign(eligible=table["age"] > 30), allowed={"loan": "eligible"})
 
@@ -165,3 +168,28 @@ def test_an_update_keeps_what_it_knew_and_learns_what_has_changed():
     later["pay"] -= 3 * (later["offer"] == "loan") * (later["score"] < 600)
     agent = copy.deepcopy(agent.learn_offline(Transitions.from_table(later, **options)))
     assert accuracy(agent, rows, (rows["age"] > 45) & (rows["score"] >= 600)) > 0.96
+
+
+def test_one_row_is_read_as_the_table_was():
+    table = decisions(0, 1_000)
+    table = table.assign(
+        age=pd.to_timedelta(table["age"], "D"), score=(table["score"] * 2).map("{:,.0f}".format).str.replace(",", ".")
+    )
+    agent = fitted(table, decimal=",")
+    row = {"age": pd.Timedelta(days=60), "score": "1.250", "town": "x"}
+    assert [codes.item() for codes in state_of(agent).encoded(row)] == [60, 1_250, 0]
+    assert agent.predict(row)[0] == "loan"
+
+
+@pytest.mark.parametrize("n_idle", [0, 200])
+@pytest.mark.quick_cases(1)
+def test_a_function_gets_a_tables_codes_with_no_gaps(n_idle):
+    def features(codes):
+        assert not np.isnan(codes).any()
+        return [1.0, float(codes[0] > 45)]
+
+    table = pd.concat([decisions(0, 400), pd.DataFrame(np.zeros((400, n_idle))).add_prefix("n")], axis=1)
+    table.loc[0, "score"] = np.nan
+    data = Transitions.from_table(table, table.columns.drop(["offer", "pay"]), "offer", "pay", ends="terminated")
+    agent = copy.deepcopy(GreedyGQAgent(None, features).learn_offline(data))
+    assert accuracy(agent, table, table["age"] > 45) == 1
