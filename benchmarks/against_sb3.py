@@ -51,17 +51,20 @@ class Point(NamedTuple):
 
 
 def for_peers(name):
-    """With flat observations, and amounts from -1 to 1, as SB3 advises."""
+    """With flat observations, and amounts from -1 to 1, as SB3 advises. PPO learns whole numbers better as they are."""
     env = gym.wrappers.FlattenObservation(TASKS[name]())
     space = env.action_space
     if not isinstance(space, gym.spaces.Box):
         return env
 
-    def amounts(action):
-        amount = space.low + (action + 1) / 2 * (space.high - space.low)
-        return (np.round(amount) if space.dtype.kind in "iu" else amount).astype(space.dtype)
+    if space.dtype.kind in "iu":
+        amounts = gym.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+        return gym.wrappers.TransformAction(env, lambda action: np.round(action).astype(space.dtype), amounts)
 
-    return gym.wrappers.TransformAction(env, amounts, gym.spaces.Box(-1, 1, space.shape))
+    def rescaled(action):
+        return (space.low + (action + 1) / 2 * (space.high - space.low)).astype(space.dtype)
+
+    return gym.wrappers.TransformAction(env, rescaled, gym.spaces.Box(-1, 1, space.shape))
 
 
 def peer_model(name, peer, seed):

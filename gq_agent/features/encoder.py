@@ -136,6 +136,17 @@ class Encoder:
         raise NotImplementedError
 
 
+class PartitionsEncoder(Encoder):
+    """Each of its tilings or trees has one active cell, whose weights for all actions lie side by side."""
+
+    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
+        weights += amount * self.layout.scale
+        return True
+
+    def by_feature(self, weights: np.ndarray) -> np.ndarray:
+        return weights.reshape(-1, self.layout.n_actions)
+
+
 class FeatureCode(NamedTuple):
     encode: Compiled
     entry: Compiled

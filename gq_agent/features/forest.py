@@ -12,7 +12,7 @@ import numpy as np
 
 from gq_agent.compiler.jit import Compiled, Record, inline, kernel
 from gq_agent.features.bins import INVALID, Bins, bin_of
-from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
+from gq_agent.features.encoder import EncoderCode, Layout, PartitionsEncoder, Tables
 from gq_agent.spaces.observations import Reader
 from gq_agent.support import checks, limits
 
@@ -124,7 +124,7 @@ def read_bins(bins: Bins, reader: Reader, rows: np.ndarray) -> np.ndarray:
     return binned
 
 
-class ForestEncoder(Encoder):
+class ForestEncoder(PartitionsEncoder):
     """Its arguments hold the `Bins`, and the fields of every `Tree` one after another."""
 
     kind = "forest"
@@ -206,13 +206,6 @@ class ForestEncoder(Encoder):
         out = np.zeros((binned.shape[1], self.layout.n_actions))
         _summing()(self.tables, binned, self.by_feature(weights), out)
         return out * self.layout.scale
-
-    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
-        weights += amount * self.layout.scale
-        return True
-
-    def by_feature(self, weights: np.ndarray) -> np.ndarray:
-        return weights.reshape(-1, self.layout.n_actions)
 
     def describe(self) -> str:
         return f"{np.count_nonzero(self.arguments['n_nodes'])} fitted trees and tilings, {self.n_weights:,} weights"

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from gq_agent.compiler.jit import Record, inline
 from gq_agent.compiler.simd import at_most, load, plus, store, times
-from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
+from gq_agent.features.encoder import EncoderCode, Layout, PartitionsEncoder, Tables
 from gq_agent.support import checks, limits
 
 
@@ -90,7 +90,7 @@ def shifts_for(n_columns: int, n_tilings: int) -> np.ndarray:
     return np.outer(list(itertools.islice(odd, n_columns)), np.arange(n_tilings))
 
 
-class GridEncoder(Encoder):
+class GridEncoder(PartitionsEncoder):
     """Tilings of the box from `low` to `high`. A tile's weights for all actions lie side by side.
 
     Column d is cut into `cells[d]` tiles; a discrete column has one for each of its values.
@@ -149,13 +149,6 @@ class GridEncoder(Encoder):
             shifts=shifts,
             given=np.asarray(given),
         )
-
-    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
-        weights += amount * self.layout.scale
-        return True
-
-    def by_feature(self, weights: np.ndarray) -> np.ndarray:
-        return weights.reshape(-1, self.layout.n_actions)
 
     def describe(self) -> str:
         uses, discrete, cells = (self.arguments[name] for name in ("uses", "discrete", "cells"))

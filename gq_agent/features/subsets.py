@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gq_agent.compiler.jit import Record, inline
-from gq_agent.features.encoder import Encoder, EncoderCode, Layout, Tables
+from gq_agent.features.encoder import EncoderCode, Layout, PartitionsEncoder, Tables
 from gq_agent.support import checks, limits
 
 GROUP = 3  # the most columns that one tiling covers
@@ -84,7 +84,7 @@ class _SubsetLayout(Layout):
         return EncoderCode(encode, entry)
 
 
-class SubsetEncoder(Encoder):
+class SubsetEncoder(PartitionsEncoder):
     """Tiling t covers the columns `groups[t]`. Unlike `GridEncoder`'s, its cost does not grow with the others."""
 
     kind = "subsets"
@@ -128,13 +128,6 @@ class SubsetEncoder(Encoder):
             discrete=discrete,
             groups=groups,
         )
-
-    def add_to_values(self, weights: np.ndarray, amount: float) -> bool:
-        weights += amount * self.layout.scale
-        return True
-
-    def by_feature(self, weights: np.ndarray) -> np.ndarray:
-        return weights.reshape(-1, self.layout.n_actions)
 
     def describe(self) -> str:
         layout = self.layout

@@ -20,8 +20,7 @@ TABLE, TREES, MEAN = "a table", "trees", "a mean"
 _HELD_OUT = 0.25
 MOST_ROWS = 200_000  # of larger data, a sample of episodes decides
 _TILING_RATE = 0.5
-_PATIENCE = {TREES: 3}  # sweeps without a gain, ...
-_TILING_PATIENCE = 4  # ... which finer tiles may yet bring
+_TREE_PATIENCE, _TILING_PATIENCE = 3, 4  # sweeps without a gain
 _LEAST_GAIN = 1e-5  # of the first error
 _WORK, _MANY_STATES, _FEWEST_STAGES = 1e8, 40_000, 24  # the work is stages × states × horizon
 _MOST_GROVES = 32  # tasks that get trees of their own
@@ -33,10 +32,8 @@ def split(experience: Experience, most_rows: int = MOST_ROWS) -> tuple[np.ndarra
     groups = experience.groups()
     draws = np.random.default_rng(0).permutation(groups[-1] + 1)[groups] / (groups[-1] + 1)
     share = min(most_rows / len(experience), 1.0)
-    training, held = (
-        np.flatnonzero((draws >= _HELD_OUT * share) & (draws < share)),
-        np.flatnonzero(draws < _HELD_OUT * share),
-    )
+    held = np.flatnonzero(draws < _HELD_OUT * share)
+    training = np.flatnonzero((draws >= _HELD_OUT * share) & (draws < share))
     return training if len(training) else held, held
 
 
@@ -113,6 +110,7 @@ def _best_so_far(
 
     start = now()._replace(name=MEAN)
     best, waited, least_gain = None if name == TABLE else start, 0, _LEAST_GAIN * start.held_squares.sum()
+    patience = _TREE_PATIENCE if name == TREES else _TILING_PATIENCE
     for sweep in sweeps:
         for attempt, stages in zip(attempts, sweep, strict=True):
             for stage in stages:
@@ -120,7 +118,7 @@ def _best_so_far(
         latest, waited = now(), waited + 1
         if best is None or latest.held_squares.sum() < best.held_squares.sum() - least_gain:
             best, waited = latest, 0
-        if waited >= _PATIENCE.get(name, _TILING_PATIENCE) or max(map(len, latest.layers)) > most_stages:
+        if waited >= patience or max(map(len, latest.layers)) > most_stages:
             break
     assert best
     return best
@@ -193,14 +191,11 @@ class Chooser:
         # Trees add nothing to one column of labels.
         if trees.can_grow(self.tally.seen) and (len(self.tilings.varying) > 1 or not self.table):
             attempts = begun()
-            choices.append(
-                _best_so_far(
-                    TREES, attempts, self._tree_sweeps(tasks, attempts, n_leaves, tree_rate), self._most_stages
-                )
-            )
+            grown = self._tree_sweeps(tasks, attempts, n_leaves, tree_rate)
+            choices.append(_best_so_far(TREES, attempts, grown, self._most_stages))
         best = min(choices, key=lambda choice: choice.held_squares.sum())
-        if self.table:
-            table = _best_so_far(TABLE, begun(), [[[(tree, 1.0, 0.0) for tree in self.table]] * len(tasks)])
-            if not _clearly_better(best, table) if exact else table.held_squares.sum() <= best.held_squares.sum():
-                return table
-        return best
+        if not self.table:
+            return best
+        table = _best_so_far(TABLE, begun(), [[[(tree, 1.0, 0.0) for tree in self.table]] * len(tasks)])
+        is_beaten = _clearly_better(best, table) if exact else best.held_squares.sum() < table.held_squares.sum()
+        return best if is_beaten else table

@@ -99,10 +99,8 @@ def _assess(log: Log, stand_ins: np.ndarray | None = None) -> Assessment:
     own = _choices(state, log, np.ones(len(experience), bool))
     choices = own if stand_ins is None else stand_ins
     appraisal = Appraisal(experience, seen, state.actions.heads, choices, chances, gamma)
-    estimates, logged = (
-        _estimates(appraisal, choices, gamma, chances is not None),
-        _logged_value(experience, seen, gamma),
-    )
+    estimates = _estimates(appraisal, choices, gamma, chances is not None)
+    logged = _logged_value(experience, seen, gamma)
     flattered = {} if stand_ins is None else _estimates(appraisal, own, gamma, chances is not None)
     lowest, highest = experience.possible_values(gamma)
     spans = {
@@ -128,10 +126,8 @@ def _refitted(state: AgentState, data: Transitions) -> AgentState:
         chosen["features"] = Network(network.hidden)
     elif not (settings.choose_features or isinstance(encoder, ForestEncoder)):
         chosen["features"] = state.values.users_code() or encoder
-    observed, brought = (
-        Observed(reader.space, data.some_observations, logged=True),
-        {"allowed_actions": settings.allowed},
-    )
+    observed = Observed(reader.space, data.some_observations, logged=True)
+    brought = {"allowed_actions": settings.allowed}
     twin = AgentState.new(settings.rule, observed, state.actions, chosen, brought, state.seed)
     twin.schema = state.schema
     log, cautious = take_in(twin, data), state.caution is not None

@@ -43,15 +43,15 @@ class _Backups:
             chances = fixed_probabilities(target, log.state.values.reader, observations, rows, self._tally.n_actions)
             target = self._tally.at_next_states(chances, 0.0)
         self._target, allowed = target, log.allowed(self._tally)
-        self.evidence = Evidence(self._tally, allowed, log.state.caution) if cautious else None
-        self.bounds: Bounds | None = None
+        self._evidence = Evidence(self._tally, allowed, log.state.caution) if cautious else None
+        self._bounds: Bounds | None = None
         self._penalties: np.ndarray | float = 0.0 if allowed is None else np.where(allowed, 0.0, np.inf)
 
     def for_regressor(self, regressor: Regressor, noise: float) -> Backup:
-        if self.evidence:
+        if self._evidence:
             freedom = None if regressor.exact else degrees_of_freedom(regressor, self._tally)
-            self.bounds = self.evidence.bounds(freedom, noise if isinstance(self._target, Greedy) else 0.0)
-            self._penalties = self.bounds.penalties
+            self._bounds = self._evidence.bounds(freedom, noise if isinstance(self._target, Greedy) else 0.0)
+            self._penalties = self._bounds.penalties
         return self.lower_bound
 
     def lower_bound(self, q: np.ndarray) -> np.ndarray:
@@ -61,7 +61,10 @@ class _Backups:
             values = best_by_head(scores, heads)[:, 0]
         else:
             values = backup_by_heads(self._target, scores, heads)[0]
-        return np.where(self.bounds.unknown, self._lowest, values) if self.bounds else values
+        return np.where(self._bounds.unknown, self._lowest, values) if self._bounds else values
+
+    def caution(self, first_action: int) -> Caution | None:
+        return self._evidence.caution(self._bounds, first_action) if self._evidence and self._bounds else None
 
 
 def _in_table(values: LinearValues, basis: Basis) -> np.ndarray:
@@ -105,9 +108,4 @@ def fit(log: Log, cautious: bool) -> Fit:
         values = LinearValues(learning.basis, theta + learning.task.theta)
     converged, ridges = solution.converged and solution.in_range, regressor.ridges and list(regressor.ridges)
     report = FitReport(FIT, converged, solution.iterations, ridges, regressor.description)
-    caution = (
-        backups.evidence.caution(backups.bounds, state.actions.first or 0)
-        if backups.evidence and backups.bounds
-        else None
-    )
-    return Fit(values, report, solution.in_range, caution, log)
+    return Fit(values, report, solution.in_range, backups.caution(state.actions.first or 0), log)

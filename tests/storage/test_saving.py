@@ -20,6 +20,7 @@ from gq_agent import (
     load_results,
     make_env,
 )
+from gq_agent.storage.archive import read_archive, write_archive
 from gq_agent.support import limits
 
 
@@ -188,11 +189,33 @@ def test_a_default_model_of_format_2_gets_todays_defaults():
     assert Agent.load(UNFINISHED / "predictor").settings == ValuePredictor("RandomWalk", seed=0).settings
 
 
-@pytest.mark.parametrize("path", sorted((DATA / "format_3").glob("*.zip")), ids=lambda path: path.stem)
-def test_format_3_still_opens(path):
+@pytest.mark.parametrize(
+    "path", sorted(DATA.glob("format_[34]/*.zip")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_later_formats_still_open(path):
     expected, agent = json.loads(path.with_suffix(".json").read_text()), Agent.load(path)
     values = agent.values if isinstance(agent, ValuePredictor) else agent.q_values
     observations = expected["observations"] if path.stem == "table" else np.array(expected["observations"])
     rounding = 1e-5 if path.stem == "network" else 1e-12  # float32 sums depend on the processor
     np.testing.assert_allclose(values(observations), expected["values"], rtol=rounding)
     assert agent.num_timesteps == expected["steps"]
+    if "actions" in expected:
+        assert agent.predict(observations)[0].tolist() == expected["actions"]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("children", lambda children: np.where(children >= 0, 0, children)),
+        ("children", lambda children: np.where(children < 0, -(10**6), children)),
+        ("children", lambda children: children[:-1]),
+        ("columns", lambda columns: columns + 99),
+        ("starts", lambda starts: starts[::-1]),
+    ],
+)
+def test_damaged_trees_are_refused(name, damage):
+    document, arrays = read_archive(DATA / "format_4" / "table.zip")
+    key = f"values.encoder.{name}"
+    write_archive("model.zip", document, arrays | {key: damage(arrays[key])})
+    with pytest.raises(ValueError, match="damaged"):
+        Agent.load("model")

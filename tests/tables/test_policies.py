@@ -137,6 +137,10 @@ def test_explain_names_the_column_that_decides():
 
 def test_act_and_update_take_rows_and_labels():
     agent, row = fitted(with_rule(decisions(0)), allowed={"loan": "eligible"}), {"age": 60, "score": 800, "town": "x"}
+    state = state_of(agent)
+    rows = state.values.reader.rows(state.encoded(with_rule(decisions(1, 200)).assign(age=[np.nan, 50] * 100)))[0]
+    step_by_step = state.values.basis.values(rows, agent.theta)  # by the code that `act` and `update` run
+    np.testing.assert_allclose(step_by_step, state.values.action_values(rows), atol=1e-12)
     assert {agent.act(row | {"eligible": False}) for _ in range(50)} == {"none"}
     with pytest.warns(UserWarning, match="lifts the restriction"):
         for _ in range(50):
