@@ -168,7 +168,7 @@ def judged(family, number, judges=("training", "second")):
 
 
 def share(values):
-    known = values.dropna()
+    known = values.dropna().astype(bool)
     return f"{int(known.sum())} of {len(known)}"
 
 

@@ -117,12 +117,18 @@ class Appraisal:
         start = Estimate.mean(here[experience.starts])
         by_episode = np.bincount(experience.episodes, weights * (errors - mean_error))
         by_episode *= 1 + _FITTED_WEIGHTS * (1 - 1 / occupancy.sum())
-        unseen_decisions = min((1 - self.support(choices)) * occupancy.sum(), 1.0)
+        value, unseen_decisions = (
+            start.value + weights @ errors,
+            min((1 - self.support(choices)) * occupancy.sum(), 1.0),
+        )
+        unseen = unseen_decisions * reach(self._targets, occupancy @ here / occupancy.sum())
+        # A fit can feed on its own errors, far from where the weights look. Then the rewards alone tell another story.
+        disagreement = reach(np.array([weights @ experience.rewards]), value) - _SURE * np.linalg.norm(by_episode)
         is_enough = effective_size(weights) >= _FEWEST_ROWS
         return Estimate(
-            start.value + weights @ errors,
+            value,
             start.errors + by_episode,
             effective_size(np.bincount(experience.episodes, weights)) if is_enough else math.nan,
             np.maximum(start.stray, weights @ weights / occupancy.sum() * reach(errors, mean_error)),
-            unseen_decisions * reach(self._targets, occupancy @ here / occupancy.sum()),
+            unseen + np.maximum(disagreement, 0.0),
         )

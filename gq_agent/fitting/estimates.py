@@ -29,7 +29,7 @@ class Estimate:
     errors: np.ndarray  # what each episode adds to its error, to first order
     effective_episodes: float  # NaN if too little is known to give an interval
     stray: np.ndarray  # what one more outcome would add, were it as extreme as any in the log. Rare rewards need this.
-    unknown: np.ndarray  # what the decisions that the log never shows could add
+    unknown: np.ndarray  # what else could be wrong, such as the decisions that the log never shows
 
     @classmethod
     def mean(cls, totals: np.ndarray) -> Self:

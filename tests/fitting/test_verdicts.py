@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from verdicts import drawn
 
 from gq_agent import GreedyGQAgent, Transitions, evaluate_offline
 
@@ -109,3 +110,12 @@ def test_one_episode_or_equal_rewards_give_no_interval():
     for report in (evaluate_offline(agent, one), evaluate_offline(agent, unpaid)):
         assert np.isnan(report.interval).all()
         assert report.reason.startswith("No interval can be given")
+
+
+def test_a_fit_that_feeds_on_itself_is_doubted():
+    """In the second log, a loop of well-paid states happens never to end."""
+    world, episodes = drawn("Sparse tables", 20)
+    training, second = (Transitions.from_table(world.log(episodes, seed), **world.options) for seed in (0, 1))
+    agent = GreedyGQAgent().learn_offline(training)
+    report = evaluate_offline(agent, second)
+    assert report.interval[0] < world.truth(lambda rows: agent.predict(rows)[0], 30_000)[0] < report.interval[1]
