@@ -3,6 +3,7 @@
 python benchmarks/against_sb3.py [--seconds S] [--store FOLDER] [NAME ...]
 
 Each run is stored, so a stopped comparison goes on from where it was. Delete the store's "ours" to run our side again.
+Any edit to this file may empty the store.
 """
 
 import argparse
@@ -51,20 +52,17 @@ class Point(NamedTuple):
 
 
 def for_peers(name):
-    """With flat observations, and amounts from -1 to 1, as SB3 advises. PPO learns whole numbers better as they are."""
+    """With flat observations, and amounts from -1 to 1, as SB3 advises."""
     env = gym.wrappers.FlattenObservation(TASKS[name]())
     space = env.action_space
     if not isinstance(space, gym.spaces.Box):
         return env
 
-    if space.dtype.kind in "iu":
-        amounts = gym.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
-        return gym.wrappers.TransformAction(env, lambda action: np.round(action).astype(space.dtype), amounts)
+    def amounts(action):
+        amount = space.low + (action + 1) / 2 * (space.high - space.low)
+        return (np.round(amount) if space.dtype.kind in "iu" else amount).astype(space.dtype)
 
-    def rescaled(action):
-        return (space.low + (action + 1) / 2 * (space.high - space.low)).astype(space.dtype)
-
-    return gym.wrappers.TransformAction(env, rescaled, gym.spaces.Box(-1, 1, space.shape))
+    return gym.wrappers.TransformAction(env, amounts, gym.spaces.Box(-1, 1, space.shape))
 
 
 def peer_model(name, peer, seed):
