@@ -30,7 +30,8 @@ def _plain(values: np.ndarray) -> np.ndarray:
     if not np.ma.is_masked(values):
         return np.asarray(values)
     if values.dtype.kind in "fMm":
-        return np.ma.filled(values, np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype)[()])
+        gap = np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype)
+        return np.where(np.ma.getmaskarray(values), gap, np.ma.getdata(values))
     return np.where(np.ma.getmaskarray(values), None, np.ma.getdata(values))  # type: ignore[call-overload]
 
 

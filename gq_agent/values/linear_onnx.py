@@ -1,6 +1,7 @@
 """Q(s, ·) in an ONNX graph, for each kind of features that one can hold."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -84,6 +85,13 @@ def _hidden_units(graph: Graph, rows: Tensor, encoder: NetworkEncoder) -> Tensor
     return graph.cast(units, float)
 
 
+_PARTITIONS: dict[type, Callable[..., Tensor]] = {
+    GridEncoder: _grid_tiles,
+    SubsetEncoder: _subset_tiles,
+    ForestEncoder: _leaves,
+}
+
+
 def action_values(graph: Graph, rows: Tensor, basis: Basis, weights: np.ndarray) -> Tensor:
     encoder: Encoder = basis.encoder
     if isinstance(encoder, SharingEncoder):
@@ -91,9 +99,7 @@ def action_values(graph: Graph, rows: Tensor, basis: Basis, weights: np.ndarray)
     if isinstance(encoder, TableEncoder):
         table = basis.values(basis.reader.state_rows(len(encoder.arguments["values"])), weights)
         return graph("Gather", table, graph("Squeeze", graph.cast(rows, np.int64), [1]))
-    if find_active := {GridEncoder: _grid_tiles, SubsetEncoder: _subset_tiles, ForestEncoder: _leaves}.get(
-        type(encoder)
-    ):
+    if find_active := _PARTITIONS.get(type(encoder)):
         active = graph("Gather", weights.reshape(-1, encoder.layout.n_actions), find_active(graph, rows, encoder))
         return graph("Mul", graph("ReduceSum", active, [1], keepdims=0), encoder.layout.scale)
     if isinstance(encoder, NetworkEncoder):
