@@ -55,7 +55,7 @@ def test_an_exported_policy_reads_such_masks_as_predict_does():
 
 def test_a_masked_agent_has_no_lookup_table():
     with pytest.raises(ValueError, match="action masks"):
-        Agent("Taxi-v4", action_masks=True).export("policy.csv")
+        Agent("Taxi-v4", action_masks=True, theta0=1).export("policy.csv")
     assert not Path("policy.csv").exists()
 
 
