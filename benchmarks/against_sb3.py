@@ -3,19 +3,18 @@
 python benchmarks/against_sb3.py [--seconds S] [--store FOLDER] [NAME ...]
 
 Each run is stored, so a stopped comparison goes on from where it was. Delete the store's "ours" to run our side again.
-Any edit to this file may empty the store.
 """
 
 import argparse
 import functools
 import importlib
+import json
 import os
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium as gym
-import joblib
 import numpy as np
 import third_party
 from breadth import ROWS, greedy_return, mean_return
@@ -52,8 +51,11 @@ class Point(NamedTuple):
 
 
 def for_peers(name):
-    """With flat observations, and amounts from -1 to 1, as SB3 advises."""
-    env = gym.wrappers.FlattenObservation(TASKS[name]())
+    """With flat observations, and amounts from -1 to 1, as SB3 advises.
+
+    SB3's buffers have the space's type, so an integer space would round the normalised observations.
+    """
+    env = gym.wrappers.DtypeObservation(gym.wrappers.FlattenObservation(TASKS[name]()), np.float32)
     space = env.action_space
     if not isinstance(space, gym.spaces.Box):
         return env
@@ -127,19 +129,35 @@ def steps_in(name, seconds):
     return steps
 
 
-def compare(name, seconds, store):
-    """Medians over seeds: our run of `seconds`; each peer's curve; and our runs of as many steps as each peer took."""
-    ours, theirs = (joblib.Memory(store / side, verbose=0) for side in ("ours", "peers"))
+def stored(folder, run, *arguments):
+    """`run(*arguments)`, unless the folder already has its result."""
+    path = folder / f"{' '.join(map(str, (run.__name__, *arguments)))}.json"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(run(*arguments)))
+    return json.loads(path.read_text())
 
-    def our_median(steps):
-        return Point(*np.median([ours.cache(our_run)(name, seed, int(steps)) for seed in range(SEEDS)], axis=0))
 
+def peer_curves(name, seconds, store):
+    """Medians over seeds."""
     curves = {}
     for peer_name, peer in PEERS.items():
-        runs = [theirs.cache(peer_curve)(name, peer_name, seed, peer.multiple * seconds) for seed in range(SEEDS)]
+        allowed = peer.multiple * seconds
+        runs = [stored(store / "peers", peer_curve, name, peer_name, seed, allowed) for seed in range(SEEDS)]
         curves[peer_name] = [Point(*medians) for medians in np.median(runs, axis=0)]
+    return curves
+
+
+def compare(name, seconds, store):
+    """Medians over seeds: our run of `seconds`; each peer's curve; and our runs of as many steps as each peer took."""
+
+    def our_median(steps):
+        runs = [stored(store / "ours", our_run, name, seed, int(steps)) for seed in range(SEEDS)]
+        return Point(*np.median(runs, axis=0))
+
+    curves = peer_curves(name, seconds, store)
     at_equal_steps = {peer_name: our_median(curve[-1].steps) for peer_name, curve in curves.items()}
-    return our_median(ours.cache(steps_in)(name, seconds)), curves, at_equal_steps
+    return our_median(stored(store / "ours", steps_in, name, seconds)), curves, at_equal_steps
 
 
 def print_tables(results):
