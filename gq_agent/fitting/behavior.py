@@ -19,8 +19,8 @@ def _taken(tally: Tally, action: int) -> np.ndarray:
     return np.bincount(tally.pair_states[pairs], tally.counts[pairs], tally.n_states)
 
 
-def fit_behavior(tally: Tally, total: float = 1.0) -> Fitted:
-    """Each action's probability, times `total`. It is a regression on whether it was taken, and may stray below 0."""
+def fit_behavior(tally: Tally) -> Fitted:
+    """Each action's probability. It is a regression on whether it was taken, and may stray below 0."""
     chooser = Chooser(tally, most_rows=max(_TRIALS // tally.n_actions, _FEWEST_ROWS))
     places, choices = np.arange(len(chooser.sample)), tally.experience.choices[chooser.sample]
     tasks = [Task(places, (choices == action).any(axis=1)) for action in range(tally.n_actions)]
@@ -28,7 +28,7 @@ def fit_behavior(tally: Tally, total: float = 1.0) -> Fitted:
     leaves, states, visits = Leaves(tally), np.arange(tally.n_states), tally.state_sums(tally.counts)
     found = np.zeros((tally.n_actions, tally.n_states))
     steps = [
-        LayerFit(layer, leaves, states, visits).fit(total * _taken(tally, action), found[action])
+        LayerFit(layer, leaves, states, visits).fit(_taken(tally, action), found[action])
         for action, layer in enumerate(layers)
     ]
     return Fitted(found.T, lambda: forest_values(tally, list(zip(layers, steps, itertools.count()))))

@@ -1,6 +1,6 @@
-"""Action values by boosting: a layer that all actions share, and then a layer for what each action adds.
+"""Action values by boosting: a layer that all actions share, the log's `Habit`, and a layer for what each action adds.
 
-The two are chosen apart, so noisy data shrinks the differences between actions without flattening the values.
+The layers are chosen apart, so noisy data shrinks the differences between actions without flattening the values.
 """
 
 import itertools
@@ -11,6 +11,7 @@ import numpy as np
 
 from gq_agent.features.forest import ONE_LEAF
 from gq_agent.fitting.choosing import TABLE, Chooser, Task
+from gq_agent.fitting.habit import Habit
 from gq_agent.fitting.regressor import Fitted, Regressor
 from gq_agent.fitting.stages import Layer, LayerFit, Leaves, Stage, forest_values
 from gq_agent.fitting.tally import Tally, places_by_action
@@ -25,6 +26,7 @@ class Recipe(NamedTuple):
     shared: Layer
     by_action: list[Layer]
     names: tuple[str, str]  # of what each of the two holds
+    habit: Habit | None = None
 
 
 class Boosted(Regressor):
@@ -34,6 +36,7 @@ class Boosted(Regressor):
         self, tally: Tally, recipe: Recipe, counts: np.ndarray, leaves: Leaves, earlier: LinearValues | None
     ) -> None:
         self._tally, self._recipe, self._leaves, self._earlier = tally, recipe, leaves, earlier
+        self._counts = counts
         self.exact = recipe.names[1] == TABLE and len(tally.heads) == 1
         self.description = "{} for what all actions share, and {} for what each adds".format(*recipe.names)
         self._shared = LayerFit(recipe.shared, leaves, np.arange(tally.n_states), tally.state_sums(counts))
@@ -50,6 +53,11 @@ class Boosted(Regressor):
         shared = np.zeros(tally.n_states)
         shared_steps = self._shared.fit(tally.state_sums(sums), shared)
         q = np.tile(shared, (tally.n_actions, 1))
+        usual = None
+        if habit := recipe.habit:
+            slope = habit.slope(self._counts, sums - self._counts * shared[tally.pair_states])
+            usual = habit.chances.times(slope / n_heads)
+            q += usual.q.T
         action_steps = [
             layer.fit(sums[pairs], values)
             for layer, pairs, values in zip(self._by_action, tally.pairs_by_action, q, strict=True)
@@ -60,7 +68,8 @@ class Boosted(Regressor):
         def as_values() -> LinearValues:
             enlarged = [[n_heads * steps for steps in layer] for layer in action_steps]
             own = zip(recipe.by_action, enlarged, itertools.count())
-            return forest_values(tally, [(recipe.shared, shared_steps, slice(None)), *own], self._earlier)
+            others = [self._earlier, usual.times(n_heads).as_values() if usual else None]
+            return forest_values(tally, [(recipe.shared, shared_steps, slice(None)), *own], filter(None, others))
 
         return Fitted(q.T, as_values)
 
@@ -72,6 +81,7 @@ class Boosting:
     chooser: Chooser
     earlier: LinearValues | None = None
     prefers_table: bool = True
+    habit: Habit | None = None
 
     def _regressor(self, recipe: Recipe) -> Boosted:
         tally = self.chooser.tally
@@ -93,11 +103,16 @@ class Boosting:
         exact = self.prefers_table and not wary
         everything = Task(np.arange(len(chooser.sample)), targets[chooser.sample])
         shared = chooser.choose([everything], _SHARED_LEAVES, _TREE_RATE, False, exact)
-        taken = places_by_action(chooser.tally.experience.choices[chooser.sample], chooser.tally.n_actions)
-        tasks = [Task(places, shared.errors[0][places]) for places in taken]
-        own = chooser.choose(tasks, _ACTION_LEAVES, _TREE_RATE, wary, exact)
-        recipe = Recipe(shared.layers[0], own.layers, (shared.name, own.name))
-        regressor, tally = self._regressor(recipe), chooser.tally
+        tally, errors = chooser.tally, shared.errors[0]
+        if self.habit:
+            pairs = tally.pairs[chooser.sample]
+            counts, sums = (np.bincount(pairs, each, len(tally.counts)) for each in (None, errors))
+            errors = errors - self.habit.slope(counts, sums) * self.habit.taken[pairs]
+        taken = places_by_action(tally.experience.choices[chooser.sample], tally.n_actions)
+        own = chooser.choose(
+            [Task(places, errors[places]) for places in taken], _ACTION_LEAVES, _TREE_RATE, wary, exact
+        )
+        regressor = self._regressor(Recipe(shared.layers[0], own.layers, (shared.name, own.name), self.habit))
         if regressor.exact and (n_repeats := len(targets) - len(tally.counts)):
             # A held-out pair that training lacked is no noise.
             return regressor, float(

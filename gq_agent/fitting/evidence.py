@@ -8,11 +8,10 @@ import numpy as np
 from gq_agent.fitting.behavior import count_actions, fit_behavior
 from gq_agent.fitting.regressor import Fitted, Regressor
 from gq_agent.fitting.stages import Stage
-from gq_agent.fitting.tally import Tally
+from gq_agent.fitting.tally import Tally, chosen_values
 from gq_agent.fitting.tilings import Tilings
 from gq_agent.values.caution import LEAST_EVIDENCE, Caution, CoverageReport, penalties
 
-STANDARD_ERRORS = 1.0  # that an action loses
 _PROBES = 2
 
 
@@ -21,7 +20,7 @@ def degrees_of_freedom(regressor: Regressor, tally: Tally) -> float:
     rng, total = np.random.default_rng(0), 0.0
     for _ in range(_PROBES):
         sums = rng.choice([-1.0, 1.0], len(tally.counts)) * np.sqrt(tally.counts)
-        total += sums @ regressor.fit(sums).q[tally.pair_states[:, None], tally.pair_choices].mean(axis=1)
+        total += sums @ chosen_values(regressor.fit(sums).q, tally.pair_states, tally.pair_choices)
     return max(total / _PROBES / tally.n_actions, 1.0)
 
 
@@ -39,7 +38,7 @@ class Evidence:
     """`allowed` has a row for each state, and `earlier` is what other logs showed."""
 
     def __init__(self, tally: Tally, allowed: np.ndarray | None, earlier: Caution | None) -> None:
-        self._tally, self._allowed, self._earlier = tally, allowed, earlier
+        self._tally, self.allowed, self._earlier = tally, allowed, earlier
         self._earlier_rows = earlier.evidence(tally.state_rows()) * earlier.freedom if earlier else 0.0
 
     @functools.cached_property
@@ -47,16 +46,16 @@ class Evidence:
         return count_actions(self._tally, Stage(Tilings(self._tally).table()[-1], 1.0, 0.0))
 
     @functools.cached_property
-    def _modelled(self) -> Fitted:
-        return fit_behavior(self._tally, len(self._tally.experience))
+    def chances(self) -> Fitted:
+        return fit_behavior(self._tally)
 
     def bounds(self, freedom: float | None, noise: float) -> Bounds:
         """For a fit with that many degrees of `freedom`; or with None, for a table, which counts each state's rows."""
-        rows = self._counted if freedom is None else self._modelled
+        rows = self._counted if freedom is None else self.chances.times(len(self._tally.experience))
         freedom = max(freedom or 1.0, self._earlier.freedom if self._earlier else 1.0)
-        evidence, margin = (rows.q + self._earlier_rows) / freedom, STANDARD_ERRORS * noise
+        evidence = (rows.q + self._earlier_rows) / freedom
         unknown = (evidence <= LEAST_EVIDENCE).all(axis=1)
-        return Bounds(penalties(evidence, self._allowed, self._tally.heads, margin), unknown, rows, freedom, margin)
+        return Bounds(penalties(evidence, self.allowed, self._tally.heads, noise), unknown, rows, freedom, noise)
 
     def caution(self, bounds: Bounds, first_action: int) -> Caution:
         tally = self._tally

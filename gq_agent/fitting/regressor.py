@@ -12,6 +12,13 @@ class Fitted(NamedTuple):
     q: np.ndarray  # a row for each state of the tally
     as_values: Callable[[], LinearValues]  # the same, for any observation
 
+    def times(self, factor: float) -> Fitted:
+        def as_values() -> LinearValues:
+            values = self.as_values()
+            return LinearValues(values.basis, factor * values.theta)
+
+        return Fitted(factor * self.q, as_values)
+
 
 class Regressor:
     """A regression of one number for each transition, which is linear in those numbers."""

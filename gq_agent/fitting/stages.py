@@ -4,7 +4,7 @@ Once the stages have been chosen, the fit is linear in the targets, and takes on
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -97,17 +97,18 @@ class LayerFit:
 
 
 def forest_values(
-    tally: Tally, parts: Sequence[tuple[Layer, Steps, int | slice]], earlier: LinearValues | None = None
+    tally: Tally, parts: Sequence[tuple[Layer, Steps, int | slice]], others: Iterable[LinearValues] = ()
 ) -> LinearValues:
-    """The sum of some layers, each with its steps and the actions that it is for; and of an `earlier` forest."""
+    """The sum of some layers, each with its steps and its actions; and of those `others` that are forests."""
     trees: dict[int, tuple[Tree, np.ndarray]] = {}
     for layer, all_steps, actions in parts:
         for (tree, _, _), steps in zip(layer, all_steps, strict=True):
             _, values = trees.setdefault(id(tree), (tree, np.zeros((tree.n_leaves, tally.n_actions))))
             values.T[actions] += steps
     all_trees, all_values = map(list, zip(*trees.values(), strict=True))
-    if earlier and isinstance(forest := earlier.basis.encoder, ForestEncoder):
-        all_trees += forest.trees
-        all_values += forest.values_by_tree(earlier.theta)
+    for other in others:
+        if isinstance(forest := other.basis.encoder, ForestEncoder):
+            all_trees += forest.trees
+            all_values += forest.values_by_tree(other.theta)
     encoder, theta = ForestEncoder.with_weights(tally.seen.bins, all_trees, all_values)
     return LinearValues(Basis(tally.seen.reader, encoder, tally.heads), theta)

@@ -9,9 +9,10 @@ from gq_agent.fitting.boosting import Boosting
 from gq_agent.fitting.choosing import Chooser
 from gq_agent.fitting.evidence import Bounds, Evidence, degrees_of_freedom
 from gq_agent.fitting.fit import fit_values
+from gq_agent.fitting.habit import Habit
 from gq_agent.fitting.iteration import Backup, Bellman
 from gq_agent.fitting.regression import RidgeFamily
-from gq_agent.fitting.regressor import Family, Regressor
+from gq_agent.fitting.regressor import Regressor
 from gq_agent.fitting.tally import Tally
 from gq_agent.offline.log import Log, is_table
 from gq_agent.policies import Greedy, Policy
@@ -36,14 +37,14 @@ class Fit(NamedTuple):
 class _Backups:
     """V̄ in each state of a tally, by the target policy, among the allowed actions and within the log's bounds."""
 
-    def __init__(self, log: Log, bellman: Bellman, cautious: bool) -> None:
+    def __init__(self, log: Log, bellman: Bellman, evidence: Evidence, cautious: bool) -> None:
         self._tally, self._lowest, target = bellman.tally, bellman.range[0], log.state.settings.target_policy
         if not isinstance(target, Policy):
             observations, rows = log.data.next_observations, log.experience.next_rows
             chances = fixed_probabilities(target, log.state.values.reader, observations, rows, self._tally.n_actions)
             target = self._tally.at_next_states(chances, 0.0)
-        self._target, allowed = target, log.allowed(self._tally)
-        self._evidence = Evidence(self._tally, allowed, log.state.caution) if cautious else None
+        self._target, allowed = target, evidence.allowed
+        self._evidence = evidence if cautious else None
         self._bounds: Bounds | None = None
         self._penalties: np.ndarray | float = 0.0 if allowed is None else np.where(allowed, 0.0, np.inf)
 
@@ -73,15 +74,16 @@ def _in_table(values: LinearValues, basis: Basis) -> np.ndarray:
     return values.action_values(np.indices(sizes, float).reshape(len(sizes), -1).T).ravel()
 
 
-def _family(log: Log, earlier: LinearValues | None, boosts: bool) -> tuple[Tally, Family]:
-    if boosts:
-        tally = log.tally()
-        return tally, Boosting(Chooser(tally, log.experience.horizon(log.state.settings.gamma)), earlier)
-    basis, visits = log.state.learning.basis, log.experience.visits()
-    # Rows with other features have other values, under random weights.
-    marks = basis.values(visits, np.random.default_rng(0).random(basis.encoder.n_weights)).sum(axis=1, keepdims=True)
-    tally = log.tally(marks.view(np.uint64))
-    return tally, RidgeFamily(basis, tally, visits)
+def _tally_by_features(log: Log) -> Tally:
+    """Rows with other features are other states. Under random weights, they have other values."""
+    basis = log.state.learning.basis
+    weights = np.random.default_rng(0).random(basis.encoder.n_weights)
+    return log.tally(basis.values(log.experience.visits(), weights).sum(axis=1, keepdims=True).view(np.uint64))
+
+
+def _boosting(log: Log, tally: Tally, evidence: Evidence, earlier: LinearValues | None) -> Boosting:
+    chooser = Chooser(tally, log.experience.horizon(log.state.settings.gamma))
+    return Boosting(chooser, earlier) if earlier else Boosting(chooser, habit=Habit(tally, evidence.chances))
 
 
 def fit(log: Log, cautious: bool) -> Fit:
@@ -91,10 +93,13 @@ def fit(log: Log, cautious: bool) -> Fit:
     keeps_table = is_table(learning.basis) and not (state.schema and log.may_choose_features)
     grows_forest = log.may_choose_features and not keeps_table
     log = log if grows_forest else log.without_gaps()
-    tally, family = _family(log, earlier, grows_forest or keeps_table)
-    known = earlier.action_values(log.experience.visits()[tally.firsts]) if earlier else None
+    boosts = grows_forest or keeps_table
+    tally = log.tally() if boosts else _tally_by_features(log)
+    evidence, visits = Evidence(tally, log.allowed(tally), state.caution), log.experience.visits
+    family = _boosting(log, tally, evidence, earlier) if boosts else RidgeFamily(learning.basis, tally, visits())
+    known = earlier.action_values(visits()[tally.firsts]) if earlier else None
     bellman = Bellman(tally, state.settings.gamma, known)
-    backups = _Backups(log, bellman, cautious)
+    backups = _Backups(log, bellman, evidence, cautious)
     outcome = fit_values(bellman, family, backups.for_regressor).refined(bellman, backups.lower_bound)
     is_lowered = cautious and isinstance(state.settings.target_policy, Greedy)
     for factor in _MORE_CAUTION if is_lowered else ():

@@ -36,8 +36,8 @@ def is_table(basis: Basis) -> bool:
     return isinstance(encoder, GridEncoder) and encoder.aggregating and _is_small(basis.reader)
 
 
-def observations_in(data: Transitions, reader: Reader, rows: np.ndarray) -> Observations:
-    """Bins that suit these rows."""
+def observations_in(data: Transitions, reader: Reader, rows: np.ndarray, bins: Bins | None = None) -> Observations:
+    """With bins that suit these rows, unless some are given."""
     levels, unordered = np.zeros(reader.width, np.int64), np.full(reader.width, bool(reader.n_states))
     if data.schema and data.schema.columns and not isinstance(reader, FunctionReader):
         unordered = np.array([column.unordered for column in data.schema.columns])
@@ -45,7 +45,7 @@ def observations_in(data: Transitions, reader: Reader, rows: np.ndarray) -> Obse
         columns = reader.columns
         has_levels = columns.discrete & ((columns.high < _MOST_LEVELS) | unordered | _is_small(reader))
         levels[has_levels] = columns.high[has_levels] + 1
-    return Observations(reader, Bins.of(rows, levels, gaps=data.schema is not None), unordered)
+    return Observations(reader, bins or Bins.of(rows, levels, gaps=data.schema is not None), unordered)
 
 
 def _filled(data: Transitions) -> Transitions:
@@ -86,15 +86,18 @@ class Log:
 
     @functools.cached_property
     def seen(self) -> Observations:
-        seen, encoder = observations_in(self.data, self.reader, self.plain.rows), self.state.learning.basis.encoder
-        return dataclasses.replace(seen, bins=encoder.bins) if isinstance(encoder, ForestEncoder) else seen
+        encoder = self.state.learning.basis.encoder
+        bins = encoder.bins if isinstance(encoder, ForestEncoder) else None
+        return observations_in(self.data, self.reader, self.plain.rows, bins)
 
     def tally(self, extra: np.ndarray | None = None) -> Tally:
         return Tally(self.plain, self.seen, self.state.actions.heads, extra)
 
-    def allowed(self, tally: Tally) -> np.ndarray | None:
-        """The actions that each state has, where the environment or the table says so."""
+    @property
+    def limits_actions(self) -> bool:
+        """Whether the environment or the table says which actions each state has."""
         state = self.state
-        if state.settings.allowed is None and not (state.schema and state.schema.gates):
-            return None
-        return state.permitted(self.experience.visits()[tally.firsts])
+        return state.settings.allowed is not None or bool(state.schema and state.schema.gates)
+
+    def allowed(self, tally: Tally) -> np.ndarray | None:
+        return self.state.permitted(self.experience.visits()[tally.firsts]) if self.limits_actions else None

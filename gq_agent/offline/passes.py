@@ -28,6 +28,8 @@ def _shuffled(length: int) -> np.ndarray:
 
 def within_bounds(log: Log, cautious: bool) -> tuple[Experience, Caution | None]:
     """The experience, with masks for the actions that are ruled out. Passes know no standard errors."""
+    if not (cautious or log.limits_actions):
+        return log.experience, None
     state, experience, tally = log.state, log.experience, log.tally()
     masks, caution = log.allowed(tally), None
     if cautious:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import MultiDiscrete
 from helpers import logged, play, random_mdp
 
 from gq_agent import FiniteMDP, GreedyGQAgent, Transitions, make_env
@@ -112,3 +113,25 @@ def test_a_log_of_one_array_changed_in_place_is_refused():
     state = np.zeros(2)
     with pytest.raises(ValueError, match="changes in place"):
         Transitions([state] * 3, [0, 1, 0], [0.0] * 3, [state] * 3, [False] * 3)
+
+
+@pytest.mark.parametrize("n_heads", [1, 2])
+@pytest.mark.quick_cases(0)
+def test_an_experts_action_is_not_taken_where_it_does_not_suit(n_heads):
+    """Each of 9 bands has its own action, which pays 1 more. The state's own pay and the noise are much larger."""
+    gaps, regrets = [], []
+    for seed in range(4):
+        rng, size = np.random.default_rng(seed), 4_000
+        states = rng.random((size, n_heads + 1))
+        suits = (9 * states[:, :n_heads]).astype(int)
+        actions = np.where(rng.random(suits.shape) < 0.15, rng.integers(9, size=suits.shape), suits)
+        rewards = (actions == suits).sum(axis=1) + 10 * states[:, -1] + rng.normal(0, 3, size)
+        space = MultiDiscrete([9] * n_heads)
+        agent = GreedyGQAgent().learn_offline(
+            Transitions(states, actions, rewards, states, np.ones(size, bool), action_space=space)
+        )
+        q = agent.q_values(states)[:, :9] / n_heads
+        gaps.append((9 * q[np.arange(size), suits[:, 0]] - q.sum(axis=1)).mean() / 8)
+        regrets.append(np.mean(agent.predict(states)[0] != suits))
+    assert np.mean(gaps) == pytest.approx(1, abs=0.3)
+    assert max(regrets) < 0.05

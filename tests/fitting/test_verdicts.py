@@ -119,3 +119,14 @@ def test_a_fit_that_feeds_on_itself_is_doubted():
     agent = GreedyGQAgent().learn_offline(training)
     report = evaluate_offline(agent, second)
     assert report.interval[0] < world.truth(lambda rows: agent.predict(rows)[0], 30_000)[0] < report.interval[1]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_log_of_nothing_gets_no_verdict_from_itself(seed):
+    log = paid_at_the_end(seed, 17_000, np.full((5, 25), 1 / 25))
+    report = evaluate_offline(GreedyGQAgent().learn_offline(log), log)
+    low, high = report.interval
+    assert PAID_AT_THE_END - 0.08 < low < PAID_AT_THE_END < high < PAID_AT_THE_END + 0.08
+    assert report.verdict == "cannot tell"
+    assert "More episodes would narrow that" in report.reason
