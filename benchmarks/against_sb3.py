@@ -2,7 +2,8 @@
 
 python benchmarks/against_sb3.py [--seconds S] [--store FOLDER] [NAME ...]
 
-Each run is stored, so a stopped comparison goes on from where it was. Delete the store's "ours" to run our side again.
+Each run is stored, so a stopped comparison goes on from where it was. Delete the store's "ours" after a change to the
+library, and all of it after a change to this file or on another machine.
 """
 
 import argparse

@@ -4,7 +4,7 @@ Once the stages have been chosen, the fit is linear in the targets, and takes on
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -96,19 +96,22 @@ class LayerFit:
         return all_steps
 
 
-def forest_values(
-    tally: Tally, parts: Sequence[tuple[Layer, Steps, int | slice]], others: Iterable[LinearValues] = ()
-) -> LinearValues:
-    """The sum of some layers, each with its steps and its actions; and of those `others` that are forests."""
+def forest_values(tally: Tally, parts: Sequence[tuple[Layer, Steps, int | slice]]) -> LinearValues:
+    """The sum of some layers, each with its steps and the actions that it is for."""
     trees: dict[int, tuple[Tree, np.ndarray]] = {}
     for layer, all_steps, actions in parts:
         for (tree, _, _), steps in zip(layer, all_steps, strict=True):
             _, values = trees.setdefault(id(tree), (tree, np.zeros((tree.n_leaves, tally.n_actions))))
             values.T[actions] += steps
-    all_trees, all_values = map(list, zip(*trees.values(), strict=True))
-    for other in others:
-        if isinstance(forest := other.basis.encoder, ForestEncoder):
-            all_trees += forest.trees
-            all_values += forest.values_by_tree(other.theta)
-    encoder, theta = ForestEncoder.with_weights(tally.seen.bins, all_trees, all_values)
+    encoder, theta = ForestEncoder.with_weights(tally.seen.bins, *zip(*trees.values(), strict=True))
     return LinearValues(Basis(tally.seen.reader, encoder, tally.heads), theta)
+
+
+def added(first: LinearValues, second: LinearValues) -> LinearValues:
+    """Two forests with the same bins, as one."""
+    one, other = first.basis.encoder, second.basis.encoder
+    assert isinstance(one, ForestEncoder)
+    assert isinstance(other, ForestEncoder)
+    values = [*one.values_by_tree(first.theta), *other.values_by_tree(second.theta)]
+    encoder, theta = ForestEncoder.with_weights(one.bins, [*one.trees, *other.trees], values)
+    return LinearValues(Basis(first.basis.reader, encoder, first.basis.heads), theta)

@@ -13,6 +13,7 @@ from gq_agent.fitting.habit import Habit
 from gq_agent.fitting.iteration import Backup, Bellman
 from gq_agent.fitting.regression import RidgeFamily
 from gq_agent.fitting.regressor import Regressor
+from gq_agent.fitting.stages import added
 from gq_agent.fitting.tally import Tally
 from gq_agent.offline.log import Log, is_table
 from gq_agent.policies import Greedy, Policy
@@ -81,9 +82,12 @@ def _tally_by_features(log: Log) -> Tally:
     return log.tally(basis.values(log.experience.visits(), weights).sum(axis=1, keepdims=True).view(np.uint64))
 
 
-def _boosting(log: Log, tally: Tally, evidence: Evidence, earlier: LinearValues | None) -> Boosting:
+def _boosting(log: Log, tally: Tally, evidence: Evidence, updates: bool) -> Boosting:
     chooser = Chooser(tally, log.experience.horizon(log.state.settings.gamma))
-    return Boosting(chooser, earlier) if earlier else Boosting(chooser, habit=Habit(tally, evidence.chances))
+    if updates:
+        return Boosting(chooser, wary=True)
+    has_habits = np.ptp(evidence.chances.q, axis=0).any()
+    return Boosting(chooser, Habit(tally, evidence.chances) if has_habits else None)
 
 
 def fit(log: Log, cautious: bool) -> Fit:
@@ -96,7 +100,7 @@ def fit(log: Log, cautious: bool) -> Fit:
     boosts = grows_forest or keeps_table
     tally = log.tally() if boosts else _tally_by_features(log)
     evidence, visits = Evidence(tally, log.allowed(tally), state.caution), log.experience.visits
-    family = _boosting(log, tally, evidence, earlier) if boosts else RidgeFamily(learning.basis, tally, visits())
+    family = _boosting(log, tally, evidence, bool(earlier)) if boosts else RidgeFamily(learning.basis, tally, visits())
     known = earlier.action_values(visits()[tally.firsts]) if earlier else None
     bellman = Bellman(tally, state.settings.gamma, known)
     backups = _Backups(log, bellman, evidence, cautious)
@@ -108,7 +112,9 @@ def fit(log: Log, cautious: bool) -> Fit:
 
     solution, regressor = outcome.solution, outcome.regressor
     values = solution.fitted.as_values()
-    if not grows_forest:
+    if grows_forest:
+        values = added(values, earlier) if earlier else values
+    else:
         theta = _in_table(values, learning.basis) if keeps_table else values.theta
         values = LinearValues(learning.basis, theta + learning.task.theta)
     converged, ridges = solution.converged and solution.in_range, regressor.ridges and list(regressor.ridges)

@@ -135,3 +135,14 @@ def test_an_experts_action_is_not_taken_where_it_does_not_suit(n_heads):
         regrets.append(np.mean(agent.predict(states)[0] != suits))
     assert np.mean(gaps) == pytest.approx(1, abs=0.3)
     assert max(regrets) < 0.05
+
+
+def test_a_habit_gets_no_credit_for_an_action_that_is_better_everywhere():
+    """The second action pays 1 more. The log mostly takes it, except in a fifth of the states."""
+    rng, size = np.random.default_rng(0), 50_000
+    states = rng.random((size, 2))
+    neglected = states[:, 0] < 0.2
+    actions = (rng.random(size) < np.where(neglected, 0.1, 0.9)).astype(int)
+    data = Transitions(states, actions, actions + rng.normal(0, 2, size), states, np.ones(size, bool))
+    gaps = np.diff(GreedyGQAgent().learn_offline(data).q_values(states[neglected]))
+    assert gaps.mean() == pytest.approx(1, abs=0.2)
