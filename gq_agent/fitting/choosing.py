@@ -73,7 +73,7 @@ def _suitable_ridge(counts: np.ndarray, sums: np.ndarray, squares: float) -> flo
         return math.inf
     noise = max(squares - between, 0.0) / (n_rows - n_used)
     excess = between - n_used * noise
-    return noise * n_rows / excess if excess > math.sqrt(2 * n_used) * noise else math.inf
+    return noise * n_rows / excess if excess > _SURE * math.sqrt(2 * n_used) * noise else math.inf
 
 
 class _Attempt:
@@ -101,7 +101,7 @@ type _Sweep = Sequence[Sequence[tuple[Tree, float, float | None]]]  # for each t
 def _best_so_far(
     name: str, attempts: list[_Attempt], sweeps: Iterable[_Sweep], most_stages: float = math.inf
 ) -> Choice:
-    """Go on while the error on the held-out rows keeps falling."""
+    """Go on while the error on the held-out rows keeps falling, by more than one row's, which chance often gives."""
 
     def now() -> Choice:
         held = np.concatenate([each.errors[each.n_training :] for each in attempts])
@@ -116,7 +116,7 @@ def _best_so_far(
             for stage in stages:
                 attempt.add(*stage)
         latest, waited = now(), waited + 1
-        if best is None or latest.held_squares.sum() < best.held_squares.sum() - least_gain:
+        if best is None or latest.held_squares.sum() < best.held_squares.sum() - least_gain - best.held_squares.mean():
             best, waited = latest, 0
         if waited >= patience or max(map(len, latest.layers)) > most_stages:
             break
