@@ -176,8 +176,9 @@ def print_tables(results):
 
 
 def draw(results, path):
-    figure = Figure((13, 10), layout="constrained")
-    panels = figure.subplots(4, 4).ravel()
+    n_rows = len(results) // 4 + 1  # with a panel to spare, for the legend
+    figure = Figure((13, 2.7 * n_rows), layout="constrained")
+    panels = figure.subplots(n_rows, 4).ravel()
     for axes, (name, (ours, curves, at_equal_steps)) in zip(panels, results.items(), strict=False):
         for label, curve in {"gq-agent": sorted([ours, *at_equal_steps.values()]), **curves}.items():
             seconds, _, scores = zip(*curve, strict=True)
