@@ -90,6 +90,7 @@ def test_results_are_the_same_for_any_number_of_workers(name):
     )
 
 
+@pytest.mark.long
 def test_a_killed_sweep_does_only_the_missing_runs(cli):
     arguments = ["sweep", "--env", "MDP3", "--alpha", "0.01", "0.02", "--seeds", "30", "--steps", "3000000", "--json"]
     killed = subprocess.Popen([sys.executable, "-m", "gq_agent", *arguments], stdout=subprocess.PIPE)
@@ -257,6 +258,7 @@ def test_figure1():
     assert "leaves open" in str(report)
 
 
+@pytest.mark.long
 def test_rate():
     summary = reproduce("rate", draws=12, seeds=1).summary
     slopes = [[each["slope"], each["descent"]["slope"]] for each in summary["exponents"].values()]

@@ -166,7 +166,7 @@ def test_given_weights_keep_their_values_when_bounds_move():
 
 
 @pytest.mark.parametrize("width", [20, 21, 40])
-@pytest.mark.quick_cases(0)
+@pytest.mark.long
 def test_a_context_that_is_white_noise_still_counts(width):
     slow = np.zeros(3)
 
@@ -179,7 +179,7 @@ def test_a_context_that_is_white_noise_still_counts(width):
 
 
 @pytest.mark.parametrize(("kinds", "high", "channels"), [((1, 2), 255, 1), ((0.5, 1), 1, 1), ((0.5, 1), 1, 2)])
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.long
 def test_a_grid_of_floats_tells_its_objects_apart(kinds, high, channels):
     def sample(rng):
         grid = np.zeros((6, 6, channels))

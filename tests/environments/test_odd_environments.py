@@ -15,6 +15,7 @@ def cliff():
     return gym.make("CliffWalking-v1", max_episode_steps=9)
 
 
+@pytest.mark.long
 def test_workers_without_shared_memory_give_the_same_weights():
     envs = gym.vector.SyncVectorEnv([cliff] * 2), gym.vector.AsyncVectorEnv([cliff] * 2, shared_memory=False)
     np.testing.assert_array_equal(*(GreedyGQAgent(env, seed=0).learn(400).theta for env in envs))

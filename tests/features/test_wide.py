@@ -90,7 +90,7 @@ def test_dimensions_of_noise_do_not_stop_learning():
 
 
 @pytest.mark.parametrize("features", ["subsets", "network"])
-@pytest.mark.quick_cases(0)
+@pytest.mark.long
 def test_thousands_of_values(features):
     agent = GreedyGQAgent(with_noise("CartPole-v1", 3_000), features, seed=0, replay=1).learn(300)
     assert np.isfinite(agent.q_values(agent.env.reset()[0])).all()

@@ -56,6 +56,7 @@ def test_a_log_of_pure_noise_is_worth_its_mean(features):
     np.testing.assert_allclose(values, 16.8, rtol=0.05)
 
 
+@pytest.mark.long
 def test_tens_of_thousands_of_states_converge():
     data = logged("gq/MountainCar-v0", 100_000, max_episode_steps=5000)
     before, after = (

@@ -205,6 +205,7 @@ class Powers(FeatureMap):
         return size, write
 
 
+@pytest.mark.long
 def test_a_feature_map_is_one_class():
     mdp = random_mdp(0)
     agent = GreedyGQAgent(mdp, Powers(3), gamma=0.5, alpha=1e-4, beta=1e-4, seed=0).learn(500)
@@ -257,6 +258,7 @@ def cluster(n_workers, worker_path=None):
             process.wait()
 
 
+@pytest.mark.long
 def test_users_code_travels_to_dask_workers(plugin):
     module = plugin()
     settings = {
