@@ -183,7 +183,7 @@ def test_masks_and_categories_reach_values_and_export():
     agent = QLearningAgent(env, Network((16,)), action_masks=True, seed=0).learn(6_000)
     seen, masks = {"kind": np.arange(1, 10), "noise": np.zeros((9, 2))}, np.tile(env.action_masks(), (9, 1))
     assert agent.predict(seen, action_masks=masks)[0].tolist() == [1, 2, 0] * 3
-    inputs = {"observations": np.column_stack([seen["kind"], seen["noise"]]), "action_masks": masks}
+    inputs = {"kind": seen["kind"], "noise": seen["noise"].astype(np.float32), "action_masks": masks}
     assert onnxruntime.InferenceSession(agent.export("policy.onnx")).run(None, inputs)[0].tolist() == [1, 2, 0] * 3
 
 
