@@ -39,7 +39,11 @@ class Evidence:
 
     def __init__(self, tally: Tally, allowed: np.ndarray | None, earlier: Caution | None) -> None:
         self._tally, self.allowed, self._earlier = tally, allowed, earlier
-        self._earlier_rows = earlier.evidence(tally.state_rows()) * earlier.freedom if earlier else 0.0
+
+    @functools.cached_property
+    def _earlier_rows(self) -> np.ndarray | float:
+        earlier = self._earlier
+        return earlier.evidence(self._tally.state_rows()) * earlier.freedom if earlier else 0.0
 
     @functools.cached_property
     def _counted(self) -> Fitted:
